@@ -1,0 +1,57 @@
+//! The command line. Results go to standard output, and all else to standard error.
+
+mod connection;
+mod query;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{Parser, Subcommand};
+use lakelens_core::{Home, Lakelens};
+
+/// Explore Iceberg lakehouses. With no command, opens the window.
+#[derive(Parser)]
+#[command(name = "lakelens", version, args_conflicts_with_subcommands = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// SQL files to open in tabs
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Memory for queries and caches, such as 512MiB [default: 60% of this machine's]
+    #[arg(long, value_name = "SIZE", value_parser = lakelens_core::quantity::parse_bytes)]
+    memory_limit: Option<usize>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run SQL statements separated by ";"
+    #[command(
+        after_help = "Example:\n  lakelens query 'SELECT region, sum(units) FROM local.retail.purchases GROUP BY ALL'"
+    )]
+    Query(query::Arguments),
+    /// Add, edit, list, test and remove connections
+    #[command(subcommand)]
+    Connection(connection::Command),
+}
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let outcome = match arguments.command {
+        None => crate::window::run(&arguments.files, arguments.memory_limit),
+        Some(Command::Query(arguments)) => query::run(arguments),
+        Some(Command::Connection(command)) => connection::run(command),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("Error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn open(memory_limit: Option<usize>) -> lakelens_core::Result<Lakelens> {
+    Lakelens::open(Home::locate()?, memory_limit, Arc::new(|| {}))
+}

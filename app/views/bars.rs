@@ -1,0 +1,99 @@
+//! The tab strip at the top, and the status bar at the bottom.
+
+use egui::{Align, Panel, Rect, RichText, Role, ScrollArea, Sense, Stroke, StrokeKind, Theme, Ui, WidgetInfo, vec2};
+use lakelens_core::quantity::bytes;
+use lakelens_core::{Connection, quote_name};
+
+use super::{Cx, strip};
+use crate::command::Command;
+use crate::state::{Content, Tab, Tabs};
+use crate::widgets::controls::{from_right, icon_button, icon_button_at, paint_line};
+use crate::widgets::icons;
+use crate::widgets::theme::{self, BAR_HEIGHT, CONTROL_HEIGHT, RADIUS, palette};
+
+pub fn tabs_ui(ui: &mut Ui, cx: &mut Cx, tabs: &Tabs) {
+    strip(ui, Panel::top("tabs"), BAR_HEIGHT, palette(ui).chrome, |ui| {
+        ui.spacing_mut().item_spacing.x = 4.0;
+        let width = ui.available_width() - 2.0 * CONTROL_HEIGHT - 16.0;
+        ScrollArea::horizontal().max_width(width).show(ui, |ui| {
+            for (index, tab) in tabs.all.iter().enumerate() {
+                tab_ui(ui, cx, tab, index, index == tabs.active);
+            }
+        });
+        cx.on_click(icon_button(ui, icons::PLUS, "New query"), || Command::NewTab);
+        from_right(ui, |ui| {
+            let (icon, label) = if ui.ctx().theme() == Theme::Dark {
+                (icons::SUN, "Use the light theme")
+            } else {
+                (icons::MOON, "Use the dark theme")
+            };
+            cx.on_click(icon_button(ui, icon, label), || Command::ToggleTheme);
+        });
+    });
+}
+
+fn tab_ui(ui: &mut Ui, cx: &mut Cx, tab: &Tab, index: usize, is_active: bool) {
+    const ICON_ROOM: f32 = 30.0;
+    let colors = palette(ui);
+    let title_width =
+        ui.painter().layout_no_wrap(tab.title.clone(), theme::body(), colors.text).size().x.min(200.0) + 2.0;
+    let (rect, response) =
+        ui.allocate_exact_size(vec2(title_width + 2.0 * ICON_ROOM, CONTROL_HEIGHT + 2.0), Sense::click());
+    response.widget_info(|| WidgetInfo::selected(Role::Tab, true, is_active, &tab.title));
+    if is_active {
+        ui.painter().rect(rect, RADIUS, colors.control, Stroke::new(1.0, colors.outline), StrokeKind::Inside);
+        let shown_last =
+            ui.data_mut(|data| std::mem::replace(data.get_temp_mut_or(egui::Id::unique("shown tab"), tab.id), tab.id));
+        if shown_last != tab.id {
+            response.scroll_to_me(None);
+        }
+    } else if response.hovered() || response.has_focus() {
+        ui.painter().rect_filled(rect, RADIUS, colors.hover);
+    }
+    let icon = match tab.content {
+        _ if tab.is_running() => icons::PLAY,
+        Content::Query(_) => icons::CODE,
+        Content::Table(_) => icons::TABLE,
+    };
+    paint_line(
+        ui,
+        rect.with_max_x(rect.left() + ICON_ROOM + 4.0),
+        Align::Center,
+        icon,
+        theme::icon(),
+        if is_active { colors.accent } else { colors.faint },
+    );
+    paint_line(
+        ui,
+        rect.shrink2(vec2(ICON_ROOM, 0.0)),
+        Align::Min,
+        &tab.title,
+        theme::body(),
+        if is_active { colors.text } else { colors.muted },
+    );
+    let close = Rect::from_center_size(rect.right_center() - vec2(15.0, 0.0), vec2(18.0, 18.0));
+    if icon_button_at(ui, close, tab.id.with("close"), icons::CLOSE, &format!("Close {}", tab.title)).clicked()
+        || response.middle_clicked()
+    {
+        cx.commands.push(Command::CloseTab(index));
+    }
+    cx.on_click(response, || Command::SelectTab(index));
+}
+
+pub fn status_ui(ui: &mut Ui, cx: &Cx, connections: &[Connection]) {
+    strip(ui, Panel::bottom("status"), 26.0, palette(ui).chrome, |ui| {
+        ui.spacing_mut().item_spacing.x = 18.0;
+        let item = |ui: &mut Ui, text: String| ui.label(RichText::new(text).small().color(palette(ui).muted));
+        let place = cx.lakelens.current_place();
+        let is_read_only = connections
+            .iter()
+            .any(|connection| !connection.writable && place.split('.').next() == Some(&quote_name(&connection.name)));
+        item(ui, format!("{}  {place}", icons::LAKEHOUSE))
+            .on_hover_text("Where short table names are looked up. USE changes it.");
+        item(ui, if is_read_only { "Read-only" } else { "Writable" }.into());
+        from_right(ui, |ui| {
+            item(ui, format!("Memory limit {}", bytes(cx.lakelens.memory_limit())));
+            item(ui, format!("Time zone {}", cx.lakelens.time_zone())).on_hover_text("SET TIME ZONE changes it.");
+        });
+    });
+}

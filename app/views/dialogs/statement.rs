@@ -1,0 +1,78 @@
+//! The shared end of a dialog that runs a statement: its text, its progress and its buttons.
+
+use egui::Ui;
+use lakelens_core::ErrorKind;
+use lakelens_core::quantity::counted;
+
+use crate::command::Command;
+use crate::state::{Branch, Run};
+use crate::views::{Cx, run_strip};
+use crate::widgets::theme::palette;
+use crate::widgets::{controls, icons};
+
+#[derive(Default)]
+pub struct StatementRunner {
+    run: Option<Run>,
+}
+
+impl StatementRunner {
+    fn is_running(&self) -> bool {
+        self.run.as_ref().is_some_and(Run::is_running)
+    }
+
+    fn has_succeeded(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| matches!(run.job.outcome(), Some(Ok(()))))
+    }
+
+    /// Whether the form above should be locked.
+    pub fn is_busy_or_done(&self) -> bool {
+        self.is_running() || self.has_succeeded()
+    }
+
+    pub fn status_ui(&mut self, ui: &mut Ui, cx: &mut Cx, sql: Option<&str>) {
+        sql.into_iter().for_each(|sql| controls::sql_preview(ui, sql));
+        let Some(run) = &mut self.run else { return };
+        let outcome = run.job.outcome();
+        cx.commands
+            .extend(run.poll(cx.lakelens).iter().map(|connection| Command::Refresh(Some(Branch::root(connection)))));
+        match outcome {
+            None => {
+                let progress = run.job.progress();
+                ui.horizontal(|ui| {
+                    run_strip::phase_ui(ui, &progress);
+                    controls::muted(ui, counted(progress.rows, "row"));
+                });
+                ui.ctx().request_repaint_after(crate::views::PROGRESS_INTERVAL);
+            }
+            Some(Ok(())) => {
+                let message = run.reports.last().and_then(|report| report.message.as_deref());
+                controls::notice(ui, icons::PASSED, palette(ui).accent, message.unwrap_or("Done"), None);
+            }
+            Some(Err(error)) if error.kind == ErrorKind::Cancelled => {
+                controls::notice(ui, icons::INFO, palette(ui).muted, "Cancelled before anything was saved.", None)
+            }
+            Some(Err(error)) => controls::error_notice(ui, &lakelens_core::Error { position: None, ..error }),
+        }
+    }
+
+    /// `sql` is `None` until the form is filled in.
+    pub fn buttons_ui(&mut self, ui: &mut Ui, cx: &mut Cx, verb: &str, sql: Option<String>) {
+        if self.has_succeeded() {
+            return cx.on_click(controls::primary_button(ui, "", "Done"), || Command::CloseDialog);
+        }
+        let start =
+            ui.add_enabled_ui(sql.is_some() && !self.is_running(), |ui| controls::primary_button(ui, "", verb)).inner;
+        if controls::button(ui, "", "Cancel").clicked() {
+            self.cancel_or_close(cx);
+        } else if let Some(sql) = sql.filter(|_| start.clicked()) {
+            self.run = Some(Run::start(cx.lakelens, sql));
+        }
+    }
+
+    pub fn cancel_or_close(&self, cx: &mut Cx) {
+        match self.run.as_ref().filter(|run| run.is_running()) {
+            Some(run) => run.job.cancel(),
+            None => cx.commands.push(Command::CloseDialog),
+        }
+    }
+}

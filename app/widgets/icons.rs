@@ -1,0 +1,40 @@
+//! Glyphs of the bundled Phosphor icon font.
+
+pub const CARET_DOWN: &str = "\u{E136}";
+pub const CARET_RIGHT: &str = "\u{E13A}";
+pub const CLOSE: &str = "\u{E4F6}";
+pub const CLOUD: &str = "\u{E1AA}";
+pub const CODE: &str = "\u{E1BC}";
+pub const DISK: &str = "\u{E2A0}";
+pub const EXPORT: &str = "\u{EAF0}";
+pub const FAILED: &str = "\u{E4F8}";
+pub const FOLDER: &str = "\u{E25A}";
+pub const INFO: &str = "\u{E2CE}";
+pub const LAKEHOUSE: &str = "\u{E1DE}";
+pub const LOCK: &str = "\u{E308}";
+pub const MOON: &str = "\u{E330}";
+pub const PASSED: &str = "\u{E184}";
+pub const PENDING: &str = "\u{E18A}";
+pub const PLAY: &str = "\u{E3D0}";
+pub const PLUS: &str = "\u{E3D4}";
+pub const REFRESH: &str = "\u{E094}";
+pub const SEARCH: &str = "\u{E30C}";
+pub const SKIPPED: &str = "\u{E32C}";
+pub const STOP: &str = "\u{E46C}";
+pub const SUN: &str = "\u{E472}";
+pub const TABLE: &str = "\u{E476}";
+pub const VIEW: &str = "\u{E220}";
+pub const WARNING: &str = "\u{E4E0}";
+
+/// The icon for a column of the Iceberg type `type_name`.
+pub fn for_type(type_name: &str) -> &'static str {
+    match type_name.split(['(', '<', '[']).next().unwrap_or_default() {
+        "int" | "long" | "float" | "double" | "decimal" => "\u{E2A2}",
+        "string" => "\u{E6EE}",
+        "boolean" => "\u{E674}",
+        "date" => "\u{E10A}",
+        "struct" | "list" | "map" | "variant" => "\u{E860}",
+        time if time.starts_with("time") => "\u{E19A}",
+        _ => "\u{EE60}",
+    }
+}

@@ -1,0 +1,8 @@
+//! The look, and the pieces that views are made of. Nothing here knows about catalogs or jobs.
+
+pub mod controls;
+pub mod editor;
+pub mod grid;
+pub mod icons;
+mod scroll_bar;
+pub mod theme;

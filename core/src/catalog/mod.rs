@@ -1,0 +1,78 @@
+//! Catalogs: they map names to table metadata, and swap that metadata in one step.
+
+mod auth;
+mod client;
+mod local;
+mod rest;
+
+use std::fmt;
+use std::sync::Arc;
+
+use ::iceberg::{TableCreation, TableRequirement, TableUpdate};
+use async_trait::async_trait;
+use bytes::Bytes;
+pub(crate) use client::RestClient;
+pub(crate) use local::LocalCatalog;
+pub(crate) use rest::RestCatalog;
+
+use crate::error::Result;
+use crate::runtime::Meter;
+use crate::storage::S3;
+
+/// A table's name inside one catalog.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TableId {
+    pub namespace: Vec<String>,
+    pub name: String,
+}
+
+impl fmt::Display for TableId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.namespace.join("."), self.name)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct LoadedTable {
+    /// The metadata file's contents, possibly gzipped.
+    pub metadata: Bytes,
+    pub metadata_location: String,
+    pub s3: Arc<S3>,
+}
+
+#[async_trait]
+pub(crate) trait Catalog: fmt::Debug + Send + Sync {
+    /// The names one level below `parent`.
+    async fn namespaces(&self, parent: &[String]) -> Result<Vec<String>>;
+
+    async fn tables(&self, namespace: &[String]) -> Result<Vec<String>>;
+
+    async fn views(&self, _namespace: &[String]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn load_table(&self, table: &TableId, meter: &Meter) -> Result<Option<LoadedTable>>;
+
+    /// The view's metadata.
+    async fn load_view(&self, _view: &TableId) -> Result<Option<serde_json::Value>> {
+        Ok(None)
+    }
+
+    async fn create_namespace(&self, namespace: &[String]) -> Result<()>;
+
+    /// Fails with `AlreadyExists` unless this call made the table.
+    async fn create_table(&self, table: &TableId, creation: TableCreation) -> Result<LoadedTable>;
+
+    /// Fails with `Conflict` when a requirement no longer holds.
+    async fn commit(
+        &self,
+        table: &TableId,
+        requirements: Vec<TableRequirement>,
+        updates: Vec<TableUpdate>,
+    ) -> Result<()>;
+
+    async fn drop_table(&self, table: &TableId) -> Result<()>;
+
+    /// Whether dropping a table also deletes its files.
+    fn drop_deletes_files(&self) -> bool;
+}

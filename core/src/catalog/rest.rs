@@ -1,0 +1,322 @@
+//! The Iceberg REST protocol, with the few rules in which S3 Tables, Glue and SeaweedFS differ.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use ::iceberg::{NamespaceIdent, TableCreation, TableIdent, TableRequirement, TableUpdate};
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::Method;
+use iceberg_catalog_rest::{CommitTableRequest, CreateNamespaceRequest, CreateTableRequest};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::client::{RestClient, escape, parse_reply, text_values};
+use super::{Catalog, LoadedTable, TableId};
+use crate::config::ConnectionKind;
+use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::Meter;
+use crate::secret::Secret;
+use crate::storage::S3;
+use crate::storage::aws::{self, AwsKeys};
+
+#[derive(Debug)]
+pub(crate) struct RestCatalog {
+    client: Arc<RestClient>,
+}
+
+/// One page of any listing. Go servers send `null` for an empty list.
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Page {
+    namespaces: Option<Vec<Vec<String>>>,
+    identifiers: Option<Vec<TableIdent>>,
+    next_page_token: Option<String>,
+}
+
+/// The stock type parses the metadata strictly, and refuses tables that can be read.
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct LoadAnswer<'a> {
+    #[serde(borrow)]
+    metadata: &'a RawValue,
+    metadata_location: Option<String>,
+    config: Option<HashMap<String, Value>>,
+    storage_credentials: Option<Vec<iceberg_catalog_rest::StorageCredential>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct TableIdentity {
+    table_uuid: Option<String>,
+    location: String,
+    current_snapshot_id: Option<i64>,
+}
+
+impl RestCatalog {
+    pub fn new(client: Arc<RestClient>) -> Self {
+        Self { client }
+    }
+
+    fn kind(&self) -> ConnectionKind {
+        self.client.connection.kind
+    }
+
+    async fn escaped(&self, namespace: &[String]) -> Result<String> {
+        let separator = self.client.config().await?.properties.get("namespace-separator").map_or("%1F", String::as_str);
+        Ok(namespace.iter().map(|level| path_segment(level)).collect::<Result<Vec<_>>>()?.join(separator))
+    }
+
+    async fn namespace_url(&self, namespace: &[String], rest: &str) -> Result<String> {
+        Ok(format!("{}/namespaces/{}{rest}", self.client.config().await?.base, self.escaped(namespace).await?))
+    }
+
+    async fn table_url(&self, table: &TableId) -> Result<String> {
+        self.namespace_url(&table.namespace, &format!("/tables/{}", path_segment(&table.name)?)).await
+    }
+
+    /// `url` ends in `?` or `&`.
+    async fn pages(&self, url: &str) -> Result<Vec<Page>> {
+        let (mut pages, mut seen) = (Vec::new(), HashSet::new());
+        // An empty token opts in to paging, but AWS pages anyway and validates the token's length.
+        let mut next =
+            if self.kind().is_aws() { url.trim_end_matches(['?', '&']).to_owned() } else { format!("{url}pageToken=") };
+        loop {
+            let page: Page = self.client.get(next).await?;
+            let token = page.next_page_token.clone().filter(|token| !token.is_empty());
+            pages.push(page);
+            match token {
+                None => return Ok(pages),
+                Some(token) if seen.insert(token.clone()) => next = format!("{url}pageToken={}", escape(&token)),
+                Some(_) => return Err(ErrorKind::Server.error("The catalog keeps sending the same page of a listing")),
+            }
+        }
+    }
+
+    async fn names(&self, namespace: &[String], collection: &str) -> Result<Vec<String>> {
+        let pages = self.pages(&self.namespace_url(namespace, &format!("/{collection}?")).await?).await?;
+        Ok(sorted(pages.into_iter().flat_map(|page| page.identifiers).flatten().map(|table| table.name)))
+    }
+
+    async fn post(&self, url: String, body: &impl Serialize) -> Result<Bytes> {
+        self.client.send(Method::POST, url, serde_json::to_vec(body)?.into()).await
+    }
+
+    async fn loaded(&self, body: &Bytes) -> Result<LoadedTable> {
+        let answer: LoadAnswer = parse_reply(body)?;
+        let mut properties = self.client.config().await?.properties.clone();
+        properties.extend(text_values(answer.config.unwrap_or_default()));
+        if let Some(credentials) = answer.storage_credentials {
+            let location = parse_reply::<TableIdentity>(answer.metadata.get().as_bytes())?.location + "/";
+            let fitting = credentials.into_iter().filter(|credential| location.starts_with(&credential.prefix));
+            properties.extend(
+                fitting
+                    .max_by_key(|credential| credential.prefix.len())
+                    .into_iter()
+                    .flat_map(|credential| credential.config),
+            );
+        }
+        if properties.get("scan-planning-mode").is_some_and(|mode| mode == "server") {
+            return Err(ErrorKind::Unsupported
+                .error("This catalog requires server-side scan planning, which Lakelens does not do"));
+        }
+        let mut settings = self.client.own_s3_settings().await?;
+        settings.endpoint = settings.endpoint.or(properties.remove("s3.endpoint")).or_else(aws::configured_endpoint);
+        settings.region = properties.remove("s3.region").or(properties.remove("client.region")).or(settings.region);
+        if let (Some(id), Some(secret)) =
+            (properties.remove("s3.access-key-id"), properties.remove("s3.secret-access-key"))
+        {
+            let token = properties.remove("s3.session-token").map(Secret::new);
+            settings.keys = Arc::new(AwsKeys::Fixed { id, secret: Secret::new(secret), token });
+        }
+        Ok(LoadedTable {
+            metadata: body.slice_ref(answer.metadata.get().as_bytes()),
+            metadata_location: answer.metadata_location.unwrap_or_default(),
+            s3: S3::new(settings),
+        })
+    }
+
+    /// These services answer a name outside their rules with an unhelpful error, or hide the table.
+    fn check_new_name(&self, name: &str) -> Result<()> {
+        let plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
+        if self.kind() == ConnectionKind::S3Tables && !(plain && name.len() <= 255 && name.trim_matches('_') == name) {
+            let error = ErrorKind::Invalid.error(format!("S3 Tables does not accept the name {name}"));
+            return Err(error.hint("Use up to 255 of a-z, 0-9 and _, with no _ at either end."));
+        }
+        Ok(())
+    }
+
+    fn explain_create(&self, name: &str, error: Error) -> Error {
+        match error.kind {
+            ErrorKind::Conflict => ErrorKind::AlreadyExists.error(format!("{name} already exists")),
+            ErrorKind::Server if self.kind() == ConnectionKind::SeaweedFs => {
+                error.hint("SeaweedFS accepts names made of a-z, 0-9 and _.")
+            }
+            _ => error,
+        }
+    }
+
+    /// Glue does not choose a place for a table on plain S3.
+    async fn glue_location(&self, table: &TableId) -> Result<Option<String>> {
+        if self.kind() != ConnectionKind::Glue || self.drop_deletes_files() {
+            return Ok(None);
+        }
+        let namespace: Value = self.client.get(self.namespace_url(&table.namespace, "").await?).await?;
+        let folder = ["location", "locationUri"]
+            .iter()
+            .find_map(|key| namespace["properties"][key].as_str())
+            .ok_or_else(|| {
+                ErrorKind::Invalid
+                    .error("Glue needs a location for a new table")
+                    .hint("Give the database a location, or add LOCATION 's3://…' to the statement.")
+            })?;
+        Ok(Some(format!("{}/{}", folder.trim_end_matches('/'), table.name)))
+    }
+}
+
+#[async_trait]
+impl Catalog for RestCatalog {
+    async fn namespaces(&self, parent: &[String]) -> Result<Vec<String>> {
+        let mut url = format!("{}/namespaces?", self.client.config().await?.base);
+        if !parent.is_empty() {
+            if self.kind().is_aws() {
+                return Ok(Vec::new());
+            }
+            url += &format!("parent={}&", self.escaped(parent).await?);
+        }
+        let pages = self.pages(&url).await.map_err(|error| match error.kind {
+            ErrorKind::Server | ErrorKind::NotFound if parent.is_empty() => {
+                error.hint("Check that the warehouse or table bucket exists.")
+            }
+            _ => error,
+        })?;
+        // SeaweedFS 4.18 ignores the parent, and lists every namespace of every level.
+        let all = pages.into_iter().flat_map(|page| page.namespaces).flatten();
+        Ok(sorted(all.filter_map(|levels| levels.strip_prefix(parent)?.first().cloned())))
+    }
+
+    async fn tables(&self, namespace: &[String]) -> Result<Vec<String>> {
+        self.names(namespace, "tables").await
+    }
+
+    async fn views(&self, namespace: &[String]) -> Result<Vec<String>> {
+        if !self.client.config().await?.has_views {
+            return Ok(Vec::new());
+        }
+        Ok(if_found(self.names(namespace, "views").await)?.unwrap_or_default())
+    }
+
+    async fn load_table(&self, table: &TableId, meter: &Meter) -> Result<Option<LoadedTable>> {
+        meter.requests.add(1);
+        let Some(body) = if_found(self.client.send(Method::GET, self.table_url(table).await?, Bytes::new()).await)?
+        else {
+            return Ok(None);
+        };
+        meter.bytes_fetched.add(body.len() as u64);
+        self.loaded(&body).await.map(Some)
+    }
+
+    async fn load_view(&self, view: &TableId) -> Result<Option<Value>> {
+        if !self.client.config().await?.has_views {
+            return Ok(None);
+        }
+        let url = self.namespace_url(&view.namespace, &format!("/views/{}", path_segment(&view.name)?)).await?;
+        Ok(if_found(self.client.get::<Value>(url).await)?.map(|mut answer| answer["metadata"].take()))
+    }
+
+    async fn create_namespace(&self, namespace: &[String]) -> Result<()> {
+        if self.kind().is_aws() && namespace.len() > 1 {
+            return Err(ErrorKind::Unsupported.error(format!("{} has no nested namespaces", self.kind().label())));
+        }
+        namespace.iter().try_for_each(|level| self.check_new_name(level))?;
+        let request =
+            CreateNamespaceRequest { namespace: NamespaceIdent::from_strs(namespace)?, properties: HashMap::new() };
+        let url = format!("{}/namespaces", self.client.config().await?.base);
+        self.post(url, &request).await.map(drop).map_err(|error| self.explain_create(&namespace.join("."), error))
+    }
+
+    async fn create_table(&self, table: &TableId, creation: TableCreation) -> Result<LoadedTable> {
+        self.check_new_name(&table.name)?;
+        let exists = || ErrorKind::AlreadyExists.error(format!("Table {table} already exists"));
+        let meter = Meter::default();
+        if self.load_table(table, &meter).await?.is_some() {
+            return Err(exists());
+        }
+        let request = CreateTableRequest {
+            name: table.name.clone(),
+            location: match creation.location {
+                Some(location) => Some(location),
+                None => self.glue_location(table).await?,
+            },
+            schema: creation.schema,
+            partition_spec: creation.partition_spec,
+            write_order: None,
+            // AWS refuses both `true` and no value.
+            stage_create: Some(false),
+            properties: creation.properties,
+        };
+        let answer = self.post(self.namespace_url(&table.namespace, "/tables").await?, &request).await;
+        let created =
+            self.loaded(&answer.map_err(|error| self.explain_create(&format!("Table {table}"), error))?).await?;
+        if self.kind() != ConnectionKind::SeaweedFs {
+            return Ok(created);
+        }
+        // SeaweedFS also answers 200 when someone else created the table a moment ago.
+        let stored = self
+            .load_table(table, &meter)
+            .await?
+            .ok_or_else(|| ErrorKind::Server.error(format!("SeaweedFS accepted {table} and then lost it")))?;
+        let (ours, theirs): (TableIdentity, TableIdentity) =
+            (parse_reply(&created.metadata)?, parse_reply(&stored.metadata)?);
+        if ours.table_uuid != theirs.table_uuid || theirs.current_snapshot_id.is_some_and(|id| id != -1) {
+            return Err(exists());
+        }
+        Ok(stored)
+    }
+
+    async fn commit(
+        &self,
+        table: &TableId,
+        requirements: Vec<TableRequirement>,
+        updates: Vec<TableUpdate>,
+    ) -> Result<()> {
+        let identifier = Some(TableIdent::new(NamespaceIdent::from_strs(&table.namespace)?, table.name.clone()));
+        self.post(self.table_url(table).await?, &CommitTableRequest { identifier, requirements, updates })
+            .await
+            .map(drop)
+    }
+
+    async fn drop_table(&self, table: &TableId) -> Result<()> {
+        let url = format!("{}?purgeRequested={}", self.table_url(table).await?, self.drop_deletes_files());
+        self.client.send(Method::DELETE, url, Bytes::new()).await.map(drop)
+    }
+
+    fn drop_deletes_files(&self) -> bool {
+        match self.kind() {
+            // S3 Tables drops only with a purge, and SeaweedFS purges whatever it is asked.
+            ConnectionKind::S3Tables | ConnectionKind::SeaweedFs => true,
+            ConnectionKind::Glue => self.client.connection.warehouse.contains("s3tablescatalog"),
+            ConnectionKind::Rest => false,
+        }
+    }
+}
+
+/// URL parsing would resolve these names away, and the request would reach something else.
+fn path_segment(name: &str) -> Result<String> {
+    match name {
+        "" | "." | ".." => Err(ErrorKind::Invalid.error(format!("\"{name}\" is not a name that a catalog can hold"))),
+        _ => Ok(escape(name)),
+    }
+}
+
+fn if_found<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn sorted(names: impl Iterator<Item = String>) -> Vec<String> {
+    names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}

@@ -1,0 +1,49 @@
+//! DataFusion, set up for one statement.
+
+use std::sync::Arc;
+
+use datafusion::execution::config::SessionConfig;
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+
+use super::{Engine, Session, functions};
+use crate::error::Result;
+use crate::runtime::{self, Meter, StatementPool};
+
+/// The catalog and schema of temporary tables. No connection can have this name.
+pub(super) const UNQUALIFIED: &str = "$session";
+
+/// With less than this for each, partitions spend their time spilling and merging.
+const MIN_PARTITION_BYTES: usize = 64 << 20;
+
+pub(super) fn session_state(engine: &Engine, session: &Session, meter: &Arc<Meter>) -> Result<SessionState> {
+    let limit = engine.memory.limit();
+    let partitions = runtime::cores().min(limit / MIN_PARTITION_BYTES).max(1);
+    let mut config = SessionConfig::new()
+        .with_default_catalog_and_schema(UNQUALIFIED, UNQUALIFIED)
+        .with_target_partitions(partitions);
+    let options = config.options_mut();
+    options.sql_parser.enable_ident_normalization = false;
+    options.sql_parser.collect_spans = true;
+    options.sql_parser.default_null_ordering = "nulls_last".into();
+    // People expect `SELECT * FROM (… ORDER BY x) LIMIT 5` to keep that order.
+    options.sql_parser.enable_subquery_sort_elimination = false;
+    options.execution.time_zone = Some(session.time_zone.clone());
+    // It only compares metadata, and a UUID column's can differ between the sides of a union.
+    options.execution.skip_physical_aggregate_schema_check = true;
+    options.execution.sort_spill_reservation_bytes =
+        options.execution.sort_spill_reservation_bytes.min(limit / partitions / 8);
+
+    let disk = DiskManagerBuilder::default()
+        .with_mode(DiskManagerMode::Directories(vec![engine.scratch()?.into()]))
+        .with_max_temp_directory_size(u64::MAX);
+    let pool = Arc::new(StatementPool { memory: Arc::clone(&engine.memory), meter: Arc::clone(meter) });
+    let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool).with_disk_manager_builder(disk).build_arc()?;
+    let mut state = functions::install(
+        SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features(),
+        &session.time_zone,
+    )?;
+    state.mark_start_execution();
+    Ok(state)
+}

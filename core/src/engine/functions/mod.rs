@@ -1,0 +1,40 @@
+//! What Lakelens adds to DataFusion's functions, operators and types.
+
+mod arithmetic;
+mod coercion;
+mod scalar;
+mod sum;
+mod type_names;
+mod unnest;
+
+use std::sync::Arc;
+
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::AggregateUDF;
+use datafusion_functions_json::udfs as json;
+pub(super) use scalar::{array_function, parse_uuids};
+
+use crate::error::Result;
+
+pub(super) fn install(mut builder: SessionStateBuilder, time_zone: &str) -> Result<SessionState> {
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(arithmetic::Arithmetic));
+    let mut state = builder.with_type_planner(Arc::new(type_names::TypeNames { time_zone: time_zone.into() })).build();
+    state.register_relation_planner(Arc::new(unnest::UnnestJoin))?;
+    state.register_function_rewrite(Arc::new(coercion::Coercion))?;
+    state.register_udaf(Arc::new(AggregateUDF::new_from_impl(sum::CheckedSum::default())))?;
+    let json = [
+        json::json_as_text_udf(),
+        json::json_contains_udf(),
+        json::json_get_bool_udf(),
+        json::json_get_float_udf(),
+        json::json_get_int_udf(),
+        json::json_get_json_udf(),
+        json::json_get_str_udf(),
+        json::json_length_udf(),
+        json::json_object_keys_udf(),
+    ];
+    for function in json.into_iter().chain(scalar::all().into_iter().map(Arc::new)) {
+        state.register_udf(function)?;
+    }
+    Ok(state)
+}

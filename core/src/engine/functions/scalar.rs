@@ -1,0 +1,257 @@
+//! Scalar functions that no rewrite into DataFusion's own can express.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray, Int64Array, StringViewArray};
+use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, TimeUnit, TimestampMicrosecondType};
+use arrow::util::display::FormatOptions;
+use chrono::{Datelike, NaiveDateTime};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+
+use crate::error::{ErrorKind, Result};
+use crate::iceberg::types::{UUID_TYPE, column_type_name, uuid_field};
+
+type Body = dyn Fn(&[ArrayRef], &[FieldRef], &Field) -> Result<ArrayRef> + Send + Sync;
+type Returns = dyn Fn(&[FieldRef]) -> FieldRef + Send + Sync;
+
+/// A function of whole arrays, which takes its arguments in whatever types they have.
+struct ArrayFunction {
+    name: &'static str,
+    signature: Signature,
+    returns: Box<Returns>,
+    body: Arc<Body>,
+}
+
+impl std::fmt::Debug for ArrayFunction {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+impl PartialEq for ArrayFunction {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.body, &other.body)
+    }
+}
+
+impl Eq for ArrayFunction {}
+
+impl Hash for ArrayFunction {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl ScalarUDFImpl for ArrayFunction {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, types: &[DataType]) -> datafusion::error::Result<DataType> {
+        let fields: Vec<_> = types.iter().map(|data_type| nullable(data_type.clone())).collect();
+        Ok((self.returns)(&fields).data_type().clone())
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs) -> datafusion::error::Result<FieldRef> {
+        Ok((self.returns)(args.arg_fields))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion::error::Result<ColumnarValue> {
+        let result = (self.body)(&ColumnarValue::values_to_arrays(&call.args)?, &call.arg_fields, &call.return_field)?;
+        if call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_))) {
+            return Ok(ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?));
+        }
+        Ok(ColumnarValue::Array(result))
+    }
+}
+
+fn function(
+    name: &'static str,
+    arguments: usize,
+    returns: impl Fn(&[FieldRef]) -> FieldRef + Send + Sync + 'static,
+    body: impl Fn(&[ArrayRef], &[FieldRef], &Field) -> Result<ArrayRef> + Send + Sync + 'static,
+) -> ScalarUDF {
+    ArrayFunction {
+        name,
+        signature: Signature::any(arguments, Volatility::Immutable),
+        returns: Box::new(returns),
+        body: Arc::new(body),
+    }
+    .into()
+}
+
+/// A function of one argument with a fixed result type.
+pub(in crate::engine) fn array_function(
+    name: &'static str,
+    result: FieldRef,
+    body: impl Fn(&ArrayRef) -> Result<ArrayRef> + Send + Sync + 'static,
+) -> ScalarUDF {
+    function(name, 1, move |_| Arc::clone(&result), move |arrays, _, _| body(&arrays[0]))
+}
+
+fn nullable(data_type: DataType) -> FieldRef {
+    Arc::new(Field::new("", data_type, true))
+}
+
+fn strict_cast(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(array, data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+pub(super) fn all() -> Vec<ScalarUDF> {
+    let text = |_: &[FieldRef]| nullable(DataType::Utf8View);
+    let real = |fields: &[FieldRef]| {
+        nullable(
+            Some(fields[0].data_type())
+                .filter(|own| !own.is_numeric() && !own.is_null())
+                .cloned()
+                .unwrap_or(DataType::Float64),
+        )
+    };
+    vec![
+        function("as_real", 1, real, |arrays, _, result| strict_cast(&arrays[0], result.data_type())),
+        function("date_diff", 3, |_| nullable(DataType::Int64), |arrays, _, _| date_diff(arrays)),
+        function("regexp_extract", 3, text, |arrays, _, _| regexp_extract(arrays)),
+        function("len", 1, |_| nullable(DataType::Int64), |arrays, _, _| length(&arrays[0])).with_aliases(["length"]),
+        function("to_text", 1, text, |arrays, _, _| to_text(&arrays[0])),
+        function("type_name", 1, text, |arrays, fields, _| {
+            Ok(ScalarValue::Utf8View(Some(column_type_name(&fields[0]))).to_array_of_size(arrays[0].len())?)
+        }),
+    ]
+}
+
+/// Characters of text, bytes of binary, and items of a list or a map.
+fn length(array: &ArrayRef) -> Result<ArrayRef> {
+    match array.data_type() {
+        DataType::Map(..) => Ok(Arc::new(Int64Array::new(
+            array.as_map().offsets().lengths().map(|length| length as i64).collect(),
+            array.nulls().cloned(),
+        ))),
+        nested if nested.is_nested() || nested.is_binary() => {
+            Ok(cast(&arrow::compute::kernels::length::length(array)?, &DataType::Int64)?)
+        }
+        _ => Ok(Arc::new(
+            strict_cast(array, &DataType::Utf8View)?
+                .as_string_view()
+                .iter()
+                .map(|text| Some(text?.chars().count() as i64))
+                .collect::<Int64Array>(),
+        )),
+    }
+}
+
+/// As DuckDB and ClickHouse write values: a space inside timestamps, and UUIDs with dashes.
+pub(super) fn to_text(array: &ArrayRef) -> Result<ArrayRef> {
+    if array.data_type() == &UUID_TYPE {
+        let texts =
+            array.as_fixed_size_binary().iter().map(|bytes| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string()));
+        return Ok(Arc::new(texts.collect::<StringViewArray>()));
+    }
+    let format_options = FormatOptions::new()
+        .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
+        .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z"));
+    Ok(cast_with_options(array, &DataType::Utf8View, &CastOptions { safe: false, format_options })?)
+}
+
+pub(in crate::engine) fn parse_uuids(array: &ArrayRef) -> Result<ArrayRef> {
+    uuids(array, false)
+}
+
+pub(super) fn uuid_parser(gives_null: bool) -> ScalarUDF {
+    array_function(if gives_null { "try_uuid" } else { "to_uuid" }, Arc::new(uuid_field("")), move |array| {
+        uuids(array, gives_null)
+    })
+}
+
+fn uuids(array: &ArrayRef, gives_null: bool) -> Result<ArrayRef> {
+    let parse = |text: Option<&str>| match text.map(|text| (text, uuid::Uuid::try_parse(text))) {
+        Some((text, Err(_))) if !gives_null => Err(ErrorKind::Invalid.error(format!("'{text}' is not a UUID"))),
+        parsed => Ok(parsed.and_then(|(_, uuid)| uuid.ok()).map(uuid::Uuid::into_bytes)),
+    };
+    let parsed: Vec<_> =
+        strict_cast(array, &DataType::Utf8View)?.as_string_view().iter().map(parse).collect::<Result<_>>()?;
+    Ok(Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(parsed.into_iter(), 16)?))
+}
+
+/// The first match's group, or empty text when there is no match.
+fn regexp_extract(arrays: &[ArrayRef]) -> Result<ArrayRef> {
+    let (texts, patterns, groups) = (
+        strict_cast(&arrays[0], &DataType::Utf8View)?,
+        strict_cast(&arrays[1], &DataType::Utf8View)?,
+        strict_cast(&arrays[2], &DataType::Int64)?,
+    );
+    let mut compiled: Option<regex::Regex> = None;
+    let rows = texts.as_string_view().iter().zip(patterns.as_string_view()).zip(groups.as_primitive::<Int64Type>());
+    let extracted = rows.map(|((text, pattern), group)| {
+        let (Some(text), Some(pattern), Some(group)) = (text, pattern, group) else { return Ok(None) };
+        let regex = match compiled.take().filter(|regex| regex.as_str() == pattern) {
+            Some(regex) => compiled.insert(regex),
+            None => compiled
+                .insert(regex::Regex::new(pattern).map_err(|error| ErrorKind::Invalid.error(error.to_string()))?),
+        };
+        let group = usize::try_from(group)
+            .ok()
+            .filter(|group| *group < regex.captures_len())
+            .ok_or_else(|| ErrorKind::Invalid.error(format!("The pattern has no group {group}")))?;
+        Ok(Some(regex.captures(text).and_then(|found| found.get(group)).map_or("", |found| found.as_str())))
+    });
+    Ok(Arc::new(extracted.collect::<Result<StringViewArray>>()?))
+}
+
+/// How many boundaries of the unit lie between two times.
+fn date_diff(arrays: &[ArrayRef]) -> Result<ArrayRef> {
+    // Each time as an instant, and as a reading of its own zone's clock.
+    let times = |array: &ArrayRef| -> Result<Vec<Option<(i64, NaiveDateTime)>>> {
+        let zone = match array.data_type() {
+            DataType::Timestamp(_, zone) => zone.clone(),
+            _ => None,
+        };
+        let micros = strict_cast(array, &DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))?;
+        let (micros, zone) =
+            (micros.as_primitive::<TimestampMicrosecondType>(), zone.as_deref().unwrap_or("+00:00").parse()?);
+        Ok(micros
+            .iter()
+            .enumerate()
+            .map(|(row, value)| Some((value?, micros.value_as_datetime_with_tz(row, zone)?.naive_local())))
+            .collect())
+    };
+    let units = strict_cast(&arrays[0], &DataType::Utf8View)?;
+    let differences =
+        units.as_string_view().iter().zip(times(&arrays[1])?).zip(times(&arrays[2])?).map(|((unit, start), end)| {
+            let (Some(unit), Some(start), Some(end)) = (unit, start, end) else { return Ok(None) };
+            let period = |(instant, clock): (i64, NaiveDateTime)| {
+                let is = |name: &str| unit.trim_end_matches(['s', 'S']).eq_ignore_ascii_case(name);
+                let (months, days) =
+                    (i64::from(clock.year()) * 12 + i64::from(clock.month0()), i64::from(clock.num_days_from_ce()));
+                let calendar = [
+                    ("year", months, 12),
+                    ("quarter", months, 3),
+                    ("month", months, 1),
+                    ("week", days - 1, 7),
+                    ("day", days, 1),
+                ];
+                let fixed = [
+                    ("hour", 3_600_000_000),
+                    ("minute", 60_000_000),
+                    ("second", 1_000_000),
+                    ("millisecond", 1000),
+                    ("microsecond", 1),
+                ]
+                .map(|(name, length)| (name, instant, length));
+                let found = calendar.into_iter().chain(fixed).find(|(name, ..)| is(name));
+                found
+                    .map(|(_, count, length)| count.div_euclid(length))
+                    .ok_or_else(|| ErrorKind::Invalid.error(format!("date_diff has no unit '{unit}'")))
+            };
+            Ok(Some(period(end)? - period(start)?))
+        });
+    Ok(Arc::new(differences.collect::<Result<Int64Array>>()?))
+}

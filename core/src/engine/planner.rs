@@ -1,0 +1,169 @@
+//! Plans and starts the queries of one statement.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Fields, SchemaRef};
+use datafusion::catalog::{MemoryCatalogProvider, MemorySchemaProvider, TableProvider};
+use datafusion::common::TableReference;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::parser::Statement;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+
+use super::sources::{Found, Source};
+use super::write::PendingWrite;
+use super::{Engine, Place, Session, TableName, context, diagnose};
+use crate::error::{ErrorKind, Result};
+use crate::iceberg::Table;
+use crate::runtime::{Meter, Phase};
+use crate::sql::ast::{self, Ident, Query, Spanned, TableAlias, TableFactor};
+use crate::sql::{self, names, relations};
+
+/// Each repair plans the query again, and fixes one use of one name.
+const MAX_REPAIRS: usize = 1000;
+
+pub(crate) struct Planner {
+    pub engine: Arc<Engine>,
+    pub session: Session,
+    pub meter: Arc<Meter>,
+    cancel: CancellationToken,
+    state: SessionState,
+    pub(super) loaded: Mutex<HashMap<TableName, Arc<OnceCell<Option<Found>>>>>,
+    pub(super) scanned: Mutex<HashMap<String, Arc<OnceCell<Arc<Table>>>>>,
+    pub(super) pending_write: Mutex<Option<PendingWrite>>,
+    unnamed_sources: Mutex<usize>,
+}
+
+impl Planner {
+    pub fn new(engine: Arc<Engine>, session: Session, meter: Arc<Meter>, cancel: CancellationToken) -> Result<Self> {
+        let state = context::session_state(&engine, &session, &meter)?;
+        let (loaded, scanned, pending_write, unnamed_sources) = Default::default();
+        Ok(Self { engine, session, meter, cancel, state, loaded, scanned, pending_write, unnamed_sources })
+    }
+
+    pub fn state(&self) -> &SessionState {
+        &self.state
+    }
+
+    /// Marks the point after which a cancel can no longer promise that nothing changed.
+    pub fn begin_commit(&self) -> Result<()> {
+        self.meter.enter(Phase::Committing);
+        if self.cancel.is_cancelled() { Err(ErrorKind::Cancelled.error("Cancelled")) } else { Ok(()) }
+    }
+
+    pub async fn plan(&self, query: Query) -> Result<LogicalPlan> {
+        self.plan_from(&self.session.place, query, 0).await
+    }
+
+    /// Before coercion, a plan may take a `CASE` or a union for its first branch's type.
+    pub fn result_schema(&self, plan: LogicalPlan) -> Result<SchemaRef> {
+        let coerced = self.state.analyzer().execute_and_check(plan, self.state.config_options(), |_, _| {})?;
+        Ok(Arc::clone(coerced.schema().inner()))
+    }
+
+    pub async fn start(&self, plan: &LogicalPlan, phase: Phase) -> Result<SendableRecordBatchStream> {
+        let physical =
+            self.state.create_physical_plan(plan).await.map_err(|error| diagnose::plainly(error, &self.state))?;
+        self.meter.watch(Some(Arc::clone(&physical)));
+        self.meter.enter(phase);
+        Ok(datafusion::physical_plan::execute_stream(physical, self.state.task_ctx())?)
+    }
+
+    pub(super) async fn plan_from(&self, place: &Place, mut query: Query, depth: usize) -> Result<LogicalPlan> {
+        sql::rewrite(&mut query)?;
+        let known_names = self.bind_sources(place, &mut query, depth).await?;
+        names::respell(&mut query, known_names);
+        let mut repairs = 0..MAX_REPAIRS;
+        loop {
+            let statement = Statement::Statement(Box::new(ast::Statement::Query(Box::new(query.clone()))));
+            let error = match self.state.statement_to_plan(statement).await {
+                Ok(plan) => return Ok(plan),
+                Err(error) => error,
+            };
+            let Some(missing) = diagnose::missing_column(&error) else {
+                return Err(diagnose::plainly(error, &self.state));
+            };
+            if repairs.next().is_none() || !names::repair(&mut query, &missing) {
+                return Err(diagnose::no_such_column(&error, &missing, &mut query));
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Loads the query's tables, all at once, and points the query at them. Returns their names and columns.
+    async fn bind_sources(&self, place: &Place, query: &mut Query, depth: usize) -> Result<Vec<String>> {
+        let mut factors = Vec::new();
+        relations::each_table(query, |factor| {
+            let original = factor.clone();
+            // These were dealt with by the load, and may hold subqueries of their own.
+            if let TableFactor::Table { name, args, version, .. } = factor {
+                *version = None;
+                args.take_if(|_| name.to_string().eq_ignore_ascii_case("iceberg_scan"))
+                    .inspect(|_| *name = Ident::new("").into());
+            }
+            factors.push(original);
+            Ok(())
+        })?;
+        let loads = factors.iter().map(|factor| async move {
+            self.source(place, factor, depth).await.map_err(|error| error.at(factor.span().start))
+        });
+        let mut sources = futures::future::try_join_all(loads).await?.into_iter();
+        let mut known_names = Vec::new();
+        relations::each_table(query, |factor| {
+            let TableFactor::Table { name, alias, .. } = factor else { return Ok(()) };
+            let Some(Source { provider, reference, name: short_name }) = sources.next().flatten() else {
+                *name = Ident { value: name.to_string().to_lowercase(), quote_style: None, span: name.span() }.into();
+                return Ok(());
+            };
+            let reference = reference.unwrap_or_else(|| {
+                alias.get_or_insert_with(|| TableAlias {
+                    explicit: true,
+                    name: Ident::with_quote('"', &short_name),
+                    columns: Vec::new(),
+                    at: None,
+                });
+                let mut count = self.unnamed_sources.lock();
+                *count += 1;
+                TableReference::bare(format!("{short_name}#{count}"))
+            });
+            *name = reference.to_vec().into_iter().map(|part| Ident::with_quote('"', part)).collect::<Vec<_>>().into();
+            known_names.extend(reference.to_vec().into_iter().chain([short_name]));
+            collect_names(provider.schema().fields(), &mut known_names);
+            self.register(reference, provider)
+        })?;
+        Ok(known_names)
+    }
+
+    fn register(&self, reference: TableReference, provider: Arc<dyn TableProvider>) -> Result<()> {
+        let name = reference.resolve(context::UNQUALIFIED, context::UNQUALIFIED);
+        let catalogs = self.state.catalog_list();
+        if catalogs.catalog(&name.catalog).is_none() {
+            catalogs.register_catalog(name.catalog.to_string(), Arc::new(MemoryCatalogProvider::new()));
+        }
+        if let Some(catalog) = catalogs.catalog(&name.catalog).filter(|catalog| catalog.schema(&name.schema).is_none())
+        {
+            catalog.register_schema(&name.schema, Arc::new(MemorySchemaProvider::new()))?;
+        }
+        let schema = self.state.schema_for_ref(name.clone())?;
+        if !schema.table_exist(&name.table) {
+            schema.register_table(name.table.to_string(), provider)?;
+        }
+        Ok(())
+    }
+}
+
+fn collect_names(fields: &Fields, names: &mut Vec<String>) {
+    for field in fields {
+        names.push(field.name().clone());
+        let mut inner = field.data_type();
+        while let DataType::List(item) | DataType::Map(item, _) = inner {
+            inner = item.data_type();
+        }
+        if let DataType::Struct(children) = inner {
+            collect_names(children, names);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! What lasts from one statement to the next, for as long as the window or the script.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use datafusion::catalog::TableProvider;
+
+use super::Place;
+use crate::config::LOCAL;
+use crate::error::{ErrorKind, Result};
+use crate::iceberg::types::UTC;
+use crate::sql::ast::{Expr, Ident, Query, Value};
+use crate::sql::names;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Temporary {
+    Table(Arc<dyn TableProvider>),
+    /// A query, and where its names were written from.
+    View(Box<Query>, Place),
+    /// A result, for as long as something shows it.
+    Result(Weak<dyn TableProvider>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Session {
+    /// Set by `USE`.
+    pub place: Place,
+    pub time_zone: String,
+    pub uses_statistics: bool,
+    pub temporaries: BTreeMap<String, Temporary>,
+    pub results_kept: u64,
+}
+
+impl Default for Session {
+    fn default() -> Self {
+        let place = Place { connection: LOCAL.into(), namespace: Vec::new() };
+        Self { place, time_zone: UTC.into(), uses_statistics: true, temporaries: BTreeMap::new(), results_kept: 0 }
+    }
+}
+
+impl Session {
+    pub fn temporary(&self, name: &[Ident]) -> Option<(String, Temporary)> {
+        let [name] = name else { return None };
+        let found = *names::matching(name, &self.temporaries.keys().collect::<Vec<_>>())?;
+        Some((found.clone(), self.temporaries[found].clone()))
+    }
+
+    pub fn set(&mut self, setting: &Ident, value: &Expr) -> Result<()> {
+        let value = match value {
+            Expr::Value(value) => &value.value,
+            _ => &Value::Null,
+        };
+        match (setting.value.to_lowercase().as_str(), value) {
+            ("timezone" | "time_zone", Value::SingleQuotedString(zone))
+                if zone.parse::<arrow::array::timezone::Tz>().is_ok() =>
+            {
+                self.time_zone.clone_from(zone)
+            }
+            ("timezone" | "time_zone", _) => {
+                return Err(ErrorKind::Invalid.error("Expected a time zone such as 'Europe/Paris' or '+05:30'"));
+            }
+            ("use_statistics", Value::Boolean(wanted)) => self.uses_statistics = *wanted,
+            ("use_statistics", _) => return Err(ErrorKind::Invalid.error("Expected true or false")),
+            (other, _) => {
+                return Err(ErrorKind::NotFound
+                    .error(format!("There is no setting {other}"))
+                    .suggest(other, ["timezone", "use_statistics"]));
+            }
+        }
+        Ok(())
+    }
+}

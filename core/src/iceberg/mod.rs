@@ -1,0 +1,15 @@
+//! Reads and writes Iceberg tables.
+
+mod inspect;
+mod manifest;
+mod metadata;
+mod read;
+mod scan;
+mod table;
+pub(crate) mod types;
+mod values;
+pub(crate) mod write;
+
+pub(crate) use inspect::{MetadataTable, read_any_data_file};
+pub(crate) use scan::IcebergProvider;
+pub(crate) use table::{AsOf, Table};

@@ -1,0 +1,171 @@
+//! Avro container files, decoded by `arrow-avro`.
+//!
+//! That decoder fails on a record without fields, which every unpartitioned manifest has, ends
+//! quietly at a cut, and loops when a block's count is too low. So the container is checked and
+//! framed again here.
+
+use std::io::Cursor;
+
+use arrow_avro::reader::ReaderBuilder;
+use bytes::{Buf, Bytes};
+use prost::encoding::{decode_varint, encode_varint};
+use serde_json::Value;
+
+use super::ids::FileIds;
+use super::{BATCH_ROWS, Batches};
+use crate::error::{Error, ErrorKind, Result};
+
+const MAGIC: &[u8] = b"Obj\x01";
+const SYNC_BYTES: usize = 16;
+
+pub(in crate::iceberg) struct AvroFile {
+    properties: Vec<(Bytes, Bytes)>,
+    schema: Value,
+    sync: Bytes,
+    blocks: Vec<Bytes>,
+    rows: u64,
+}
+
+impl AvroFile {
+    pub fn open(mut rest: Bytes) -> Result<Self> {
+        if take(&mut rest, MAGIC.len())? != MAGIC {
+            return Err(ErrorKind::Corrupt.error("it is not an Avro file"));
+        }
+        let mut properties = Vec::new();
+        while let count = long(&mut rest)?
+            && count != 0
+        {
+            if count < 0 {
+                long(&mut rest)?;
+            }
+            for _ in 0..count.unsigned_abs() {
+                properties.push((sized(&mut rest)?, sized(&mut rest)?));
+            }
+        }
+        let mut file =
+            Self { properties, schema: Value::Null, sync: take(&mut rest, SYNC_BYTES)?, blocks: Vec::new(), rows: 0 };
+        file.schema = serde_json::from_str(file.property("avro.schema").unwrap_or_default())?;
+        while rest.has_remaining() {
+            file.rows = file.rows.saturating_add(long(&mut rest)?.unsigned_abs());
+            file.blocks.push(sized(&mut rest)?);
+            if take(&mut rest, SYNC_BYTES)? != file.sync {
+                return Err(ErrorKind::Corrupt.error("a block does not end in the sync marker"));
+            }
+        }
+        Ok(file)
+    }
+
+    pub fn property(&self, key: &str) -> Option<&str> {
+        std::str::from_utf8(&self.properties.iter().find(|(found, _)| found == key)?.1).ok()
+    }
+
+    pub(super) fn ids(&self) -> FileIds {
+        ids(&self.schema)
+    }
+
+    pub fn batches(mut self) -> Result<Batches> {
+        simplify(&mut self.schema);
+        let mut framed = MAGIC.to_vec();
+        put_length(&mut framed, 2);
+        for text in
+            ["avro.schema", &self.schema.to_string(), "avro.codec", self.property("avro.codec").unwrap_or("null")]
+        {
+            put_length(&mut framed, text.len());
+            framed.extend(text.as_bytes());
+        }
+        put_length(&mut framed, 0);
+        framed.extend(&self.sync[..]);
+        for block in &self.blocks {
+            put_length(&mut framed, i32::MAX as usize);
+            put_length(&mut framed, block.len());
+            framed.extend(&block[..]);
+            framed.extend(&self.sync[..]);
+        }
+        let mut reader = ReaderBuilder::new().with_batch_size(BATCH_ROWS).build(Cursor::new(framed))?;
+        let mut missing = Some(self.rows);
+        Ok(Box::new(std::iter::from_fn(move || {
+            let miscounted = || ErrorKind::Corrupt.error("its blocks do not hold the rows they declare");
+            let Some(batch) = reader.next() else {
+                return missing.take().filter(|rows| *rows > 0).map(|_| Err(miscounted()));
+            };
+            missing = missing?.checked_sub(batch.as_ref().map_or(0, |batch| batch.num_rows() as u64));
+            Some(missing.ok_or_else(miscounted).and(batch.map_err(Error::from)))
+        })))
+    }
+}
+
+fn cut_short() -> Error {
+    ErrorKind::Corrupt.error("it is cut short")
+}
+
+fn take(rest: &mut Bytes, length: usize) -> Result<Bytes> {
+    if length <= rest.len() { Ok(rest.split_to(length)) } else { Err(cut_short()) }
+}
+
+fn long(rest: &mut Bytes) -> Result<i64> {
+    let zigzag = decode_varint(rest).map_err(|_| cut_short())?;
+    Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+}
+
+fn sized(rest: &mut Bytes) -> Result<Bytes> {
+    let length = usize::try_from(long(rest)?).map_err(|_| cut_short())?;
+    take(rest, length)
+}
+
+fn put_length(out: &mut Vec<u8>, length: usize) {
+    encode_varint((length as u64) << 1, out);
+}
+
+/// Turns empty records into `null`, which also takes no bytes, and drops what decoding does not need.
+fn simplify(schema: &mut Value) {
+    match schema {
+        Value::Object(record) if record.get("fields").and_then(Value::as_array).is_some_and(Vec::is_empty) => {
+            *schema = "null".into()
+        }
+        Value::Object(node) => {
+            node.retain(|key, _| {
+                matches!(
+                    key.as_str(),
+                    "type"
+                        | "name"
+                        | "namespace"
+                        | "fields"
+                        | "items"
+                        | "values"
+                        | "symbols"
+                        | "size"
+                        | "logicalType"
+                        | "precision"
+                        | "scale"
+                )
+            });
+            node.values_mut().for_each(simplify);
+        }
+        Value::Array(branches) => {
+            branches.iter_mut().for_each(simplify);
+            if branches[..] == ["null", "null"] {
+                *schema = "null".into();
+            }
+        }
+        _ => {}
+    }
+}
+
+fn ids(schema: &Value) -> FileIds {
+    match (schema, schema["type"].as_str()) {
+        (Value::Array(union), _) => union.iter().find(|branch| *branch != "null").map(ids).unwrap_or_default(),
+        (_, Some("array")) => FileIds::of_list(ids(&schema["items"])),
+        (_, Some("map")) => FileIds::of_map(FileIds::default(), ids(&schema["values"])),
+        _ => {
+            let child = |field: &Value| FileIds {
+                id: field["field-id"].as_i64().map(|id| id as i32),
+                ..ids(&field["type"])
+                    .named(field["iceberg-field-name"].as_str().or(field["name"].as_str()).unwrap_or_default())
+            };
+            FileIds {
+                children: schema["fields"].as_array().into_iter().flatten().map(child).collect(),
+                ..FileIds::default()
+            }
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Parquet footers, and decoding from bytes that were fetched ahead.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use bytes::{Buf, Bytes};
+use datafusion::parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+};
+use datafusion::parquet::arrow::{PARQUET_FIELD_ID_META_KEY, ProjectionMask, parquet_to_arrow_schema};
+use datafusion::parquet::basic::Type as PhysicalType;
+use datafusion::parquet::errors::ParquetError;
+use datafusion::parquet::file::metadata::{FooterTail, ParquetMetaDataReader, RowGroupMetaData};
+use datafusion::parquet::file::reader::{ChunkReader, Length};
+
+use super::ids::FileIds;
+use super::{BATCH_ROWS, Batches};
+use crate::error::{ErrorKind, Result, decoding};
+use crate::iceberg::manifest::ContentFile;
+use crate::iceberg::metadata::Metadata;
+use crate::iceberg::table::Table;
+use crate::runtime::CacheKey;
+use crate::storage::Chunk;
+
+/// Up to this size, one request for all of a file beats two for parts of it.
+const SMALL_FILE_BYTES: u64 = 1 << 20;
+const TAIL_BYTES: u64 = 64 << 10;
+const TRAILER_BYTES: usize = 8;
+
+#[derive(Debug)]
+pub(in crate::iceberg) struct Footer {
+    pub reader: ArrowReaderMetadata,
+    pub ids: FileIds,
+    /// The end of the file, which is all of a small one.
+    pub tail: Chunk,
+}
+
+impl Footer {
+    /// How many bytes [`Self::load`] asks for first.
+    pub fn first_read_bytes(file: &ContentFile) -> u64 {
+        if file.size <= SMALL_FILE_BYTES { file.size.max(TAIL_BYTES) } else { TAIL_BYTES }
+    }
+
+    pub async fn load(table: &Table, file: &ContentFile, key: &CacheKey) -> Result<Arc<Self>> {
+        if let Some(footer) = table.memory.cached(key) {
+            return Ok(footer);
+        }
+        let location = table.locate(&file.path);
+        let mut tail = table.storage.read_tail(&location, Self::first_read_bytes(file)).await?;
+        let needed = decoding(&location, || footer_bytes(&tail))?;
+        if needed > tail.bytes.len() {
+            tail = table.storage.read_tail(&location, needed as u64).await?;
+        }
+        let footer = decoding(&location, || Self::parse(tail, &table.metadata))?;
+        let size = footer.tail.bytes.len() + footer.reader.metadata().memory_size();
+        Ok(table.memory.cache(key.clone(), footer, size))
+    }
+
+    pub(super) fn from_whole_file(bytes: Bytes, metadata: &Metadata) -> Result<Self> {
+        Self::parse(Chunk { offset: 0, bytes }, metadata)
+    }
+
+    fn parse(tail: Chunk, metadata: &Metadata) -> Result<Self> {
+        let length = tail.bytes.len();
+        let parquet =
+            ParquetMetaDataReader::decode_metadata(&tail.bytes[length - footer_bytes(&tail)?..length - TRAILER_BYTES])?;
+        let columns = parquet.file_metadata().schema_descr();
+        // An Arrow schema that the writer embedded is ignored: the table decides the types.
+        let natural = parquet_to_arrow_schema(columns, None)?;
+        let fields = natural.fields().iter().zip(columns.root_schema().get_fields()).map(|(field, stored)| match field
+            .data_type()
+        {
+            DataType::Utf8 => (**field).clone().with_data_type(DataType::Utf8View),
+            // As nanoseconds, an INT96 beyond the year 2262 would wrap.
+            DataType::Timestamp(..) if stored.get_physical_type() == PhysicalType::INT96 => {
+                (**field).clone().with_data_type(DataType::Timestamp(TimeUnit::Microsecond, None))
+            }
+            _ => (**field).clone(),
+        });
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
+        let ids = FileIds { children: natural.fields().iter().map(|field| ids(field)).collect(), ..FileIds::default() };
+        Ok(Self {
+            reader: ArrowReaderMetadata::try_new(Arc::new(parquet), options)?,
+            ids: ids.or_by_name(metadata)?,
+            tail,
+        })
+    }
+
+    pub fn row_groups(&self) -> &[RowGroupMetaData] {
+        self.reader.metadata().row_groups()
+    }
+
+    /// Where the columns under `roots` lie, in file order, leaving out what the tail holds.
+    pub fn ranges(&self, row_group: usize, roots: &[usize]) -> Vec<Range<u64>> {
+        let schema = self.reader.parquet_schema();
+        let columns = self.row_groups()[row_group].columns().iter().enumerate();
+        let mut ranges: Vec<_> = columns
+            .filter(|(leaf, _)| roots.binary_search(&schema.get_column_root_idx(*leaf)).is_ok())
+            .map(|(_, column)| column.byte_range())
+            .map(|(start, length)| start..start + length)
+            .filter(|range| self.tail.slice(range).is_none())
+            .collect();
+        ranges.sort_by_key(|range| range.start);
+        ranges
+    }
+
+    /// Decodes `roots` of one row group, or of all, in batches of [`BATCH_ROWS`].
+    pub fn decode(
+        &self,
+        chunks: Vec<Chunk>,
+        row_group: Option<usize>,
+        roots: &[usize],
+        rows: Option<RowSelection>,
+    ) -> Result<Batches> {
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(Fetched(chunks), self.reader.clone())
+            .with_projection(ProjectionMask::roots(self.reader.parquet_schema(), roots.iter().copied()))
+            .with_batch_size(BATCH_ROWS);
+        if let Some(row_group) = row_group {
+            builder = builder.with_row_groups(vec![row_group]);
+        }
+        if let Some(rows) = rows {
+            builder = builder.with_row_selection(rows);
+        }
+        Ok(Box::new(builder.build()?.map(|batch| Ok(batch?))))
+    }
+}
+
+/// The length of the footer with its trailer.
+fn footer_bytes(tail: &Chunk) -> Result<usize> {
+    let cut_short = || ErrorKind::Corrupt.error("it is cut short, or is not a Parquet file");
+    let trailer = FooterTail::try_new(tail.bytes.last_chunk().ok_or_else(cut_short)?).map_err(|_| cut_short())?;
+    if trailer.is_encrypted_footer() {
+        return Err(ErrorKind::Unsupported.error("it is encrypted"));
+    }
+    Some(trailer.metadata_length() + TRAILER_BYTES).filter(|length| *length as u64 <= tail.end()).ok_or_else(cut_short)
+}
+
+fn ids(field: &Field) -> FileIds {
+    let shape = match field.data_type() {
+        DataType::Struct(fields) => {
+            FileIds { children: fields.iter().map(|field| ids(field)).collect(), ..FileIds::default() }
+        }
+        DataType::List(element) => FileIds::of_list(ids(element)),
+        DataType::Map(entries, _) if let DataType::Struct(pair) = entries.data_type() => {
+            FileIds::of_map(ids(&pair[0]), ids(&pair[1]))
+        }
+        _ => FileIds::default(),
+    };
+    FileIds {
+        id: field.metadata().get(PARQUET_FIELD_ID_META_KEY).and_then(|id| id.parse().ok()),
+        ..shape.named(field.name())
+    }
+}
+
+/// The parts of a file that are in memory.
+struct Fetched(Vec<Chunk>);
+
+impl Fetched {
+    fn from(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        let holding = self
+            .0
+            .iter()
+            .filter(|chunk| chunk.offset <= start && start + length as u64 <= chunk.end())
+            .max_by_key(|chunk| chunk.end());
+        holding
+            .and_then(|chunk| chunk.slice(&(start..chunk.end())))
+            .ok_or_else(|| ParquetError::EOF(format!("a page at byte {start} lies outside its column")))
+    }
+}
+
+impl Length for Fetched {
+    fn len(&self) -> u64 {
+        self.0.iter().map(Chunk::end).max().unwrap_or(0)
+    }
+}
+
+impl ChunkReader for Fetched {
+    type T = bytes::buf::Reader<Bytes>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        Ok(self.from(start, 1)?.reader())
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        Ok(self.from(start, length)?.slice(..length))
+    }
+}

@@ -1,0 +1,186 @@
+//! Where each column of a row group comes from: a constant, the cache of decoded columns, or the file.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use datafusion::parquet::arrow::arrow_reader::RowSelection;
+
+use super::unit::OpenFile;
+use crate::error::{ErrorKind, Result, decoding};
+use crate::iceberg::read::parquet::Footer;
+use crate::iceberg::read::{BATCH_ROWS, Batches, Wanted, memory_size, repeat};
+use crate::runtime::CacheKey;
+use crate::storage::Chunk;
+
+/// A decoded column, one array per batch, before deletes.
+type Decoded = Vec<ArrayRef>;
+
+#[derive(Clone)]
+enum Source {
+    Unneeded,
+    /// A full batch of one value.
+    Constant(ArrayRef),
+    Cached(Arc<Decoded>),
+    /// The column's place among the file's top-level columns.
+    Stored(usize),
+}
+
+pub(super) struct GroupColumns {
+    /// `None` when the rows are known from the manifest alone.
+    row_group: Option<usize>,
+    pub first_row: u64,
+    rows: usize,
+    sources: Vec<Source>,
+}
+
+impl GroupColumns {
+    /// The columns of one row group or, with no footer, of a file whose partition fixes them all.
+    pub fn locate(file: &OpenFile, row_group: Option<(&Footer, usize)>) -> Result<Self> {
+        let (first_row, rows) = match row_group {
+            Some((footer, index)) => (
+                footer.row_groups()[..index].iter().map(|group| group.num_rows() as u64).sum(),
+                footer.row_groups()[index].num_rows() as usize,
+            ),
+            None => (0, file.selector.task.file.rows as usize),
+        };
+        let source = |(index, column): (usize, &Wanted)| {
+            if !file.selector.needs(index) {
+                return Ok(Source::Unneeded);
+            }
+            let stored = row_group.and_then(|(footer, group)| Some((footer.ids.position(column.field.id)?, group)));
+            let constant = match (file.conformer.identity(&column.field, &column.data_type)?, stored) {
+                (Some(value), _) => value,
+                (None, None) => file.conformer.absent(&column.field, &column.data_type)?,
+                (None, Some((root, group))) => {
+                    return Ok(file
+                        .selector
+                        .scan
+                        .table
+                        .memory
+                        .cached(&cache_key(file, group, column))
+                        .map_or(Source::Stored(root), Source::Cached));
+                }
+            };
+            Ok(Source::Constant(repeat(&constant, rows.min(BATCH_ROWS))?))
+        };
+        let sources = file.selector.columns.iter().enumerate().map(source).collect::<Result<_>>()?;
+        Ok(Self { row_group: row_group.map(|(_, index)| index), first_row, rows, sources })
+    }
+
+    /// The file's top-level columns that must be fetched and decoded for those that `wanted` picks.
+    pub fn roots(&self, wanted: impl Fn(usize) -> bool) -> Vec<usize> {
+        let stored = self.sources.iter().enumerate().filter_map(|(index, source)| match source {
+            Source::Stored(root) if wanted(index) => Some(*root),
+            _ => None,
+        });
+        stored.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub fn batches(&self) -> usize {
+        self.rows.div_ceil(BATCH_ROWS)
+    }
+
+    pub fn batch_rows(&self, batch: usize) -> Range<usize> {
+        batch * BATCH_ROWS..self.rows.min((batch + 1) * BATCH_ROWS)
+    }
+}
+
+fn cache_key(file: &OpenFile, row_group: usize, column: &Wanted) -> CacheKey {
+    // Schema changes alter what the same bytes decode to, and a nested field's id can change alone.
+    let nested_shape =
+        column.field.field_type.is_nested().then(|| serde_json::to_vec(&column.field).unwrap_or_default());
+    let shape =
+        BuildHasherDefault::<DefaultHasher>::default().hash_one((&column.data_type, nested_shape, file.key.part));
+    CacheKey { file: Arc::clone(&file.key.file), part: ((row_group as u64) << 32 | column.field.id as u64, shape) }
+}
+
+/// Reads some of a row group's columns, batch by batch, and caches those it decodes in full.
+pub(super) struct ColumnReader {
+    file: Arc<OpenFile>,
+    group: Arc<GroupColumns>,
+    indices: Vec<usize>,
+    roots: Vec<usize>,
+    decoder: Option<Batches>,
+    /// What was decoded so far, for each of `indices`.
+    decoded: Option<Vec<Decoded>>,
+}
+
+impl ColumnReader {
+    /// With `only`, just those batches may be read.
+    pub fn new(
+        file: &Arc<OpenFile>,
+        group: &Arc<GroupColumns>,
+        chunks: &[Chunk],
+        indices: Vec<usize>,
+        only: Option<&[usize]>,
+    ) -> Result<Self> {
+        let roots = group.roots(|index| indices.contains(&index));
+        let (mut decoder, mut decoded) = (None, None);
+        if let Some((footer, row_group)) = file.footer().zip(group.row_group).filter(|_| !roots.is_empty()) {
+            let rows = only.map(|batches| {
+                RowSelection::from_consecutive_ranges(batches.iter().map(|batch| group.batch_rows(*batch)), group.rows)
+            });
+            let chunks = chunks.iter().chain([&footer.tail]).cloned().collect();
+            decoder = Some(decoding(&file.location, || footer.decode(chunks, Some(row_group), &roots, rows))?);
+            // Each core holds one unit's columns outside the budget until they are whole.
+            let expected_bytes =
+                footer.row_groups()[row_group].total_byte_size() as usize + group.rows * roots.len() * 16;
+            let fits = expected_bytes < file.selector.scan.table.memory.cache_room() / (4 * crate::runtime::cores());
+            decoded = (fits && only.is_none()).then(|| vec![Vec::new(); indices.len()]);
+        }
+        Ok(Self { file: Arc::clone(file), group: Arc::clone(group), indices, roots, decoder, decoded })
+    }
+
+    /// Fills in this reader's columns. Batches come in order, and none that it may read is left out.
+    pub fn read(&mut self, batch: usize, arrays: &mut [Option<ArrayRef>]) -> Result<()> {
+        let (file, rows) = (&self.file, self.group.batch_rows(batch).len());
+        decoding(&file.location, || {
+            let stored =
+                self.decoder.as_mut().and_then(Iterator::next).transpose()?.filter(|stored| stored.num_rows() == rows);
+            for (slot, &index) in self.indices.iter().enumerate() {
+                arrays[index] = match &self.group.sources[index] {
+                    Source::Unneeded => None,
+                    Source::Constant(array) => Some(array.slice(0, rows)),
+                    Source::Cached(column) => Some(Arc::clone(&column[batch])),
+                    Source::Stored(root) => {
+                        let (stored, footer) = stored
+                            .as_ref()
+                            .zip(file.footer())
+                            .ok_or_else(|| ErrorKind::Corrupt.error("a column has fewer rows than its row group"))?;
+                        let (column, raw) = (
+                            &file.selector.columns[index],
+                            stored.column(self.roots.partition_point(|other| other < root)),
+                        );
+                        let array = file.conformer.conform(
+                            &column.field,
+                            &column.data_type,
+                            &footer.ids.children[*root],
+                            raw,
+                        )?;
+                        self.decoded.iter_mut().for_each(|decoded| decoded[slot].push(Arc::clone(&array)));
+                        Some(array)
+                    }
+                };
+            }
+            Ok(())
+        })?;
+        if let Some(row_group) = self.group.row_group.filter(|_| batch + 1 == self.group.batches()) {
+            for (index, column) in self
+                .indices
+                .iter()
+                .zip(self.decoded.take().into_iter().flatten())
+                .filter(|(_, column)| !column.is_empty())
+            {
+                let size = memory_size(&column);
+                file.selector.scan.table.memory.cache(
+                    cache_key(file, row_group, &file.selector.columns[*index]),
+                    column,
+                    size,
+                );
+            }
+        }
+        Ok(())
+    }
+}

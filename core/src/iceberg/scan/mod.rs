@@ -1,0 +1,48 @@
+//! The table scan. `provider` plans it from manifests, `feed` fetches far ahead, `exec` hands the
+//! fetched units to DataFusion's partitions, and `unit` decodes and filters each one.
+
+mod bounds;
+mod columns;
+mod deletes;
+mod deletion_vector;
+mod exec;
+mod feed;
+mod provider;
+mod prune;
+mod select;
+mod unit;
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::physical_expr::PhysicalExpr;
+use exec::ScanExec;
+pub(crate) use provider::IcebergProvider;
+
+use super::manifest::ContentFile;
+use super::read::Wanted;
+use super::table::Table;
+
+/// Everything that planning decided.
+#[derive(Debug)]
+struct Scan {
+    table: Arc<Table>,
+    /// The output columns, then those that only the filter needs.
+    columns: Vec<Wanted>,
+    schema: SchemaRef,
+    output: SchemaRef,
+    filter: Option<Arc<dyn PhysicalExpr>>,
+    files: Vec<FileTask>,
+    /// Whether the query may need only the first rows.
+    is_limited: bool,
+    /// Off only to check that statistics never change an answer.
+    uses_statistics: bool,
+}
+
+#[derive(Clone, Debug)]
+struct FileTask {
+    file: Arc<ContentFile>,
+    deletes: deletes::Applicable,
+    /// The bounds prove that every row passes the filter.
+    all_rows_match: bool,
+}

@@ -1,0 +1,158 @@
+//! Plans a scan: which manifests, which files, and which deletes apply to each.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::bounds::Container;
+use super::deletes::DeleteIndex;
+use super::prune::Pruner;
+use super::{FileTask, Scan, ScanExec};
+use crate::error::{ErrorKind, Result};
+use crate::iceberg::manifest::{self, Content};
+use crate::iceberg::read::Wanted;
+use crate::iceberg::table::{AsOf, Table};
+use crate::iceberg::types::{is_readable, query_field};
+
+#[derive(Debug)]
+pub(crate) struct IcebergProvider {
+    table: Arc<Table>,
+    snapshot_id: Option<i64>,
+    columns: Vec<Wanted>,
+    schema: SchemaRef,
+    uses_statistics: bool,
+}
+
+impl IcebergProvider {
+    pub fn new(table: Arc<Table>, as_of: &AsOf, uses_statistics: bool) -> Result<Self> {
+        let (snapshot, fields) = table.resolve(as_of)?;
+        Ok(Self {
+            snapshot_id: snapshot.map(|snapshot| snapshot.snapshot_id),
+            columns: fields.iter().map(Wanted::new).collect(),
+            schema: Arc::new(Schema::new(fields.iter().map(|field| query_field(field)).collect::<Vec<_>>())),
+            table,
+            uses_statistics,
+        })
+    }
+
+    fn readable_column(&self, index: usize) -> Result<Wanted> {
+        let field = &self.columns[index].field;
+        if is_readable(&field.field_type) {
+            return Ok(self.columns[index].clone());
+        }
+        let declared = self.table.metadata.type_name(field);
+        Err(ErrorKind::Unsupported
+            .error(format!("Column {} has the type {declared}, which cannot be read", field.name))
+            .hint(format!("The other columns can: SELECT * EXCLUDE (\"{}\").", field.name)))
+    }
+
+    async fn plan_files(&self, scan: &Scan) -> Result<Vec<FileTask>> {
+        let table = &self.table;
+        let Some(snapshot) = self.snapshot_id.and_then(|id| table.metadata.snapshot(id)) else { return Ok(Vec::new()) };
+        let list = manifest::load_list(table, snapshot).await?;
+        // Delete manifests have partition summaries too, and only delete inside those partitions.
+        let (manifests, skipped) = split_by_filter(scan, list.to_vec());
+        let skipped_files = skipped
+            .iter()
+            .filter(|manifest| !manifest.holds_deletes)
+            .filter_map(|manifest| manifest.live_files())
+            .sum::<i64>();
+
+        let (data, deletes) =
+            manifest::load_files(table, manifests).await?.into_iter().partition(|file| file.content == Content::Data);
+        let (files, pruned) = split_by_filter(scan, data);
+        table.meter.files_pruned.add(skipped_files as u64 + pruned.len() as u64);
+
+        let matching = match &scan.filter {
+            Some(filter) if scan.uses_statistics => Pruner::new(scan, &files).must_match(filter),
+            filter => vec![filter.is_none(); files.len()],
+        };
+        let index = DeleteIndex::new(&table.metadata, deletes)?;
+        let mut tasks: Vec<_> = files
+            .into_iter()
+            .zip(matching)
+            .map(|(file, all_rows_match)| FileTask { deletes: index.applicable(&file), file, all_rows_match })
+            .collect();
+        // Oldest first, so that a preview starts where the table does.
+        tasks.sort_by_key(|task| task.file.sequence_number);
+        Ok(tasks)
+    }
+}
+
+/// The containers that may hold a matching row, and the rest.
+fn split_by_filter<C: Container>(scan: &Scan, containers: Vec<C>) -> (Vec<C>, Vec<C>) {
+    let Some(filter) = scan.filter.as_ref().filter(|_| scan.uses_statistics) else { return (containers, Vec::new()) };
+    let mut may_match = Pruner::new(scan, &containers).may_match(filter).into_iter();
+    containers.into_iter().partition(|_| may_match.next().unwrap_or(true))
+}
+
+#[async_trait]
+impl TableProvider for IcebergProvider {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> datafusion::error::Result<Vec<TableProviderFilterPushDown>> {
+        use datafusion::common::tree_node::TreeNode;
+        let support = |filter: &&Expr| {
+            let has_subquery = filter.exists(|part| {
+                Ok(matches!(
+                    part,
+                    Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_) | Expr::OuterReferenceColumn(..)
+                ))
+            })?;
+            Ok(if has_subquery || filter.is_volatile() {
+                TableProviderFilterPushDown::Unsupported
+            } else {
+                TableProviderFilterPushDown::Exact
+            })
+        };
+        filters.iter().map(support).collect()
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        let mut indices = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
+        let output = Arc::new(self.schema.project(&indices)?);
+        for column in filters.iter().flat_map(Expr::column_refs) {
+            let index = self.schema.index_of(&column.name)?;
+            if !indices.contains(&index) {
+                indices.push(index);
+            }
+        }
+        let schema = Arc::new(self.schema.project(&indices)?);
+        let logical_schema = DFSchema::try_from(Arc::clone(&schema))?;
+        let mut scan = Scan {
+            table: Arc::clone(&self.table),
+            columns: indices.iter().map(|index| self.readable_column(*index)).collect::<Result<_>>()?,
+            schema,
+            output,
+            filter: conjunction(filters.iter().cloned())
+                .map(|filter| state.create_physical_expr(filter, &logical_schema))
+                .transpose()?,
+            files: Vec::new(),
+            is_limited: limit.is_some(),
+            uses_statistics: self.uses_statistics,
+        };
+        scan.files = self.plan_files(&scan).await?;
+        Ok(Arc::new(ScanExec::new(scan, state.config().target_partitions())))
+    }
+}

@@ -1,0 +1,192 @@
+//! An opened file, and a unit of it: the row group or whole file that one core decodes at a time.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter_record_batch;
+use bytes::Bytes;
+
+use super::columns::{ColumnReader, GroupColumns};
+use super::feed::Lease;
+use super::select::{DynamicFilter, Selector};
+use super::{FileTask, Scan};
+use crate::error::{ErrorKind, Result, decoding};
+use crate::iceberg::read::parquet::Footer;
+use crate::iceberg::read::{Batches, Conformer, read_whole};
+use crate::runtime::CacheKey;
+use crate::storage::Chunk;
+
+/// When no more than one batch in this many has a match, the other columns are decoded only there.
+const SPARSE_RATIO: usize = 4;
+
+enum Contents {
+    /// The manifest says all that the query needs.
+    Unread,
+    Parquet(Arc<Footer>),
+    Whole(Bytes),
+}
+
+pub(super) struct OpenFile {
+    pub selector: Selector,
+    pub conformer: Conformer,
+    pub location: String,
+    pub key: CacheKey,
+    contents: Contents,
+}
+
+impl OpenFile {
+    pub async fn open(scan: Arc<Scan>, task: FileTask, filters: Arc<[DynamicFilter]>) -> Result<Self> {
+        let (table, file) = (&scan.table, &task.file);
+        let (location, key) = (table.locate(&file.path).into_owned(), table.cache_key(&file.path, (file.size, 0)));
+        let conformer = Conformer::new(&table.metadata, file)?;
+        let needed = if task.all_rows_match { &scan.columns[..scan.output.fields().len()] } else { &scan.columns };
+        let is_known = task.deletes.is_empty()
+            && needed.iter().all(|column| matches!(conformer.identity(&column.field, &column.data_type), Ok(Some(_))));
+        let contents = async {
+            if is_known && scan.uses_statistics {
+                return Ok(Contents::Unread);
+            }
+            table.meter.files_read.add(1);
+            if file.format != "PARQUET" {
+                return Ok(Contents::Whole(table.storage.read(&location).await?));
+            }
+            let footer = Footer::load(table, file, &key).await?;
+            check_rows(
+                footer.row_groups().iter().map(|group| group.num_rows() as u64).fold(0, u64::saturating_add),
+                file.rows,
+                &location,
+            )?;
+            Ok(Contents::Parquet(footer))
+        };
+        let (contents, deletes) = tokio::try_join!(contents, task.deletes.load(table, file))?;
+        Ok(Self { selector: Selector::new(scan, task, deletes, filters), conformer, location, key, contents })
+    }
+
+    pub fn footer(&self) -> Option<&Footer> {
+        match &self.contents {
+            Contents::Parquet(footer) => Some(footer),
+            Contents::Unread | Contents::Whole(_) => None,
+        }
+    }
+
+    fn output(&self, arrays: Vec<Option<ArrayRef>>, rows: usize, mask: Option<BooleanBuffer>) -> Result<RecordBatch> {
+        let schema = &self.selector.scan.output;
+        let columns = arrays.into_iter().take(schema.fields().len()).flatten().collect();
+        let batch = RecordBatch::try_new_with_options(
+            Arc::clone(schema),
+            columns,
+            &RecordBatchOptions::new().with_row_count(Some(rows)),
+        )?;
+        Ok(match mask {
+            Some(mask) => filter_record_batch(&batch, &BooleanArray::new(mask, None))?,
+            None => batch,
+        })
+    }
+}
+
+/// `count(*)` trusts the manifest, so a file that disagrees with it must not give other answers.
+fn check_rows(found: u64, recorded: u64, location: &str) -> Result<()> {
+    if found == recorded {
+        return Ok(());
+    }
+    Err(ErrorKind::Corrupt.error(format!("it holds {found} rows, but its manifest says {recorded}")).in_file(location))
+}
+
+/// Decodes nothing until the first batch is asked for, which happens on a query thread.
+pub(super) struct Unit {
+    start: Option<Box<dyn FnOnce() -> Result<Batches> + Send>>,
+    batches: Option<Batches>,
+    _leases: Vec<Arc<Lease>>,
+}
+
+impl Unit {
+    pub fn row_group(file: Arc<OpenFile>, group: GroupColumns, chunks: Vec<Chunk>, leases: Vec<Arc<Lease>>) -> Self {
+        Self {
+            start: Some(Box::new(move || group_batches(file, Arc::new(group), &chunks))),
+            batches: None,
+            _leases: leases,
+        }
+    }
+
+    pub fn whole(file: Arc<OpenFile>, leases: Vec<Arc<Lease>>) -> Self {
+        let start = move || match &file.contents {
+            Contents::Whole(bytes) => whole_file_batches(Arc::clone(&file), bytes.clone()),
+            _ => group_batches(Arc::clone(&file), Arc::new(GroupColumns::locate(&file, None)?), &[]),
+        };
+        Self { start: Some(Box::new(start)), batches: None, _leases: leases }
+    }
+}
+
+impl Iterator for Unit {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        match self.start.take().map(|start| start()) {
+            Some(Err(error)) => return Some(Err(error)),
+            Some(Ok(batches)) => self.batches = Some(batches),
+            None => {}
+        }
+        self.batches.as_mut()?.find(|batch| !matches!(batch, Ok(batch) if batch.num_rows() == 0))
+    }
+}
+
+/// Tests the rows on the filters' columns first, and decodes the others only if some row passed.
+fn group_batches(file: Arc<OpenFile>, group: Arc<GroupColumns>, chunks: &[Chunk]) -> Result<Batches> {
+    let tests = file.selector.tests();
+    let width = file.selector.columns.len();
+    let (early, late): (Vec<_>, Vec<_>) = (0..width).partition(|index| tests.columns.contains(index));
+    let could_skip_decoding = !early.is_empty() && !group.roots(|index| late.contains(&index)).is_empty();
+
+    let mut reader = ColumnReader::new(&file, &group, chunks, early, None)?;
+    let (tested_file, tested_group) = (Arc::clone(&file), Arc::clone(&group));
+    let mut tested: Box<dyn Iterator<Item = Result<_>> + Send> = Box::new((0..group.batches()).map(move |batch| {
+        let (mut arrays, rows) = (vec![None; width], tested_group.batch_rows(batch));
+        reader.read(batch, &mut arrays)?;
+        let mask =
+            tested_file.selector.select(&tests, &arrays, tested_group.first_row + rows.start as u64, rows.len())?;
+        Ok((batch, arrays, mask))
+    }));
+
+    let mut only = None;
+    if could_skip_decoding {
+        let mut all: Vec<_> = tested.collect::<Result<_>>()?;
+        let matching: Vec<_> = all
+            .iter()
+            .filter(|(_, _, mask)| mask.as_ref().is_none_or(|mask| mask.count_set_bits() > 0))
+            .map(|(batch, ..)| *batch)
+            .collect();
+        if matching.is_empty() {
+            return Ok(Box::new(std::iter::empty()));
+        }
+        if matching.len() * SPARSE_RATIO <= all.len() {
+            all.retain(|(batch, ..)| matching.binary_search(batch).is_ok());
+            only = Some(matching);
+        }
+        tested = Box::new(all.into_iter().map(Ok));
+    }
+    let mut reader = ColumnReader::new(&file, &group, chunks, late, only.as_deref())?;
+    Ok(Box::new(tested.map(move |tested| {
+        let (batch, mut arrays, mask) = tested?;
+        reader.read(batch, &mut arrays)?;
+        file.output(arrays, group.batch_rows(batch).len(), mask)
+    })))
+}
+
+fn whole_file_batches(file: Arc<OpenFile>, bytes: Bytes) -> Result<Batches> {
+    let selector = &file.selector;
+    let mut decoded = decoding(&file.location, || {
+        read_whole(&selector.scan.table.metadata, &selector.task.file, bytes, selector.columns.clone())
+    })?;
+    let (tests, mut position) = (selector.tests(), 0);
+    let mut next = move || {
+        let Some((arrays, rows)) = decoding(&file.location, || decoded.next().transpose())? else {
+            return check_rows(position, file.selector.task.file.rows, &file.location).map(|()| None);
+        };
+        let arrays: Vec<_> = arrays.into_iter().map(Some).collect();
+        let mask = file.selector.select(&tests, &arrays, position, rows)?;
+        position += rows as u64;
+        file.output(arrays, rows, mask).map(Some)
+    };
+    Ok(Box::new(std::iter::from_fn(move || next().transpose())))
+}

@@ -1,0 +1,268 @@
+//! Streams rows into Parquet data files, and describes each file for its manifest.
+
+use std::collections::{HashMap, VecDeque};
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use ::iceberg::spec::{
+    DataContentType, DataFile, DataFileBuilder, DataFileFormat, Datum, Literal, Struct, TableMetadata,
+};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Schema, SchemaRef};
+use datafusion::common::ScalarValue;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
+use datafusion::parquet::basic::{Compression, LogicalType, ZstdLevel};
+use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::parquet::schema::types::{SchemaDescriptor, Type as ParquetType};
+use futures::TryStreamExt;
+use tempfile::NamedTempFile;
+
+use super::Append;
+use crate::error::{Error, ErrorKind, Result};
+use crate::iceberg::types::{arrow_primitive, stored_field};
+use crate::iceberg::values;
+use crate::runtime;
+
+const DEFAULT_TARGET_FILE_BYTES: usize = 512 << 20;
+const MAX_ROW_GROUP_BYTES: usize = 128 << 20;
+const UPLOADS_IN_FLIGHT: usize = 4;
+
+/// Writes `rows`: the table's columns in order, then one per partition field, sorted by those.
+pub(crate) async fn write_files(
+    append: &Append,
+    mut rows: SendableRecordBatchStream,
+    scratch: &Path,
+) -> Result<Vec<DataFile>> {
+    let metadata = &append.metadata;
+    let schema = Arc::new(Schema::new(
+        metadata.current_schema().as_struct().fields().iter().map(|field| stored_field(field)).collect::<Vec<_>>(),
+    ));
+    let target_bytes = metadata
+        .properties()
+        .get("write.target-file-size-bytes")
+        .and_then(|size| size.parse().ok())
+        .unwrap_or(DEFAULT_TARGET_FILE_BYTES);
+    let row_group_bytes = MAX_ROW_GROUP_BYTES.min(append.table.memory.limit() / 8);
+
+    let upload = |file: OpenDataFile| {
+        let (location, metadata, storage) =
+            (append.new_data_location(), Arc::clone(metadata), append.table.storage.clone());
+        runtime::spawn(runtime::cpu(), async move {
+            let (source, described) = file.close(&metadata, location)?;
+            storage.upload(source, described.file_path()).await?;
+            Ok(described)
+        })
+    };
+    let (mut open, mut uploads, mut written) = (None::<OpenDataFile>, VecDeque::new(), Vec::new());
+    while let Some(batch) = rows.try_next().await? {
+        let (columns, keys) = batch.columns().split_at(schema.fields().len());
+        let runs = if keys.is_empty() {
+            std::iter::once(0..batch.num_rows()).collect()
+        } else {
+            arrow::compute::partition(keys)?.ranges()
+        };
+        for run in runs.into_iter().filter(|run| !run.is_empty()) {
+            let partition = partition_at(metadata, keys, run.start)?;
+            uploads.extend(
+                open.take_if(|file| {
+                    file.partition != partition
+                        || file.writer.bytes_written() + file.writer.in_progress_size() >= target_bytes
+                })
+                .map(upload),
+            );
+            while uploads.len() > UPLOADS_IN_FLIGHT
+                && let Some(oldest) = uploads.pop_front()
+            {
+                written.push(oldest.await?);
+            }
+            let file = match &mut open {
+                Some(file) => file,
+                None => open.insert(OpenDataFile::create(&schema, partition, scratch)?),
+            };
+            file.write(columns.iter().map(|column| column.slice(run.start, run.len())))?;
+            if file.writer.memory_size() > row_group_bytes {
+                file.writer.flush()?;
+            }
+        }
+        append.table.meter.rows.add(batch.num_rows() as u64);
+    }
+    uploads.extend(open.map(upload));
+    written.extend(futures::future::try_join_all(uploads).await?);
+    Ok(written)
+}
+
+fn partition_at(metadata: &TableMetadata, keys: &[ArrayRef], row: usize) -> Result<Struct> {
+    let value = |(key, field): (&ArrayRef, &::iceberg::spec::NestedFieldRef)| {
+        let value = ScalarValue::try_from_array(key, row)?;
+        let datum = field.field_type.as_primitive_type().and_then(|primitive| values::to_datum(&value, primitive));
+        if datum.is_none() && !value.is_null() {
+            return Err(
+                ErrorKind::Invalid.error(format!("{value} cannot be a value of the partition field {}", field.name))
+            );
+        }
+        Ok(datum.map(Literal::from))
+    };
+    keys.iter().zip(metadata.default_partition_type().fields()).map(value).collect()
+}
+
+struct OpenDataFile {
+    scratch_file: NamedTempFile,
+    writer: ArrowWriter<File>,
+    schema: SchemaRef,
+    partition: Struct,
+    /// By top-level column, for those of a float type.
+    nan_counts: HashMap<usize, u64>,
+}
+
+impl OpenDataFile {
+    fn create(schema: &SchemaRef, partition: Struct, scratch: &Path) -> Result<Self> {
+        let scratch_file = NamedTempFile::new_in(scratch)?;
+        let properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default())).build();
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties)
+            .with_skip_arrow_metadata(true)
+            .with_parquet_schema(parquet_schema(schema)?);
+        let writer = ArrowWriter::try_new_with_options(scratch_file.reopen()?, Arc::clone(schema), options)?;
+        Ok(Self { scratch_file, writer, schema: Arc::clone(schema), partition, nan_counts: HashMap::new() })
+    }
+
+    fn write(&mut self, columns: impl Iterator<Item = ArrayRef>) -> Result<()> {
+        let stored = columns.zip(self.schema.fields()).map(|(column, field)| {
+            if !field.is_nullable() && column.logical_null_count() > 0 {
+                return Err(
+                    ErrorKind::Invalid.error(format!("Column {} is required, but a row has NULL in it", field.name()))
+                );
+            }
+            cast_with_options(&column, field.data_type(), &CastOptions { safe: false, ..CastOptions::default() })
+                .map_err(|error| Error::from(error).context(format!("Column {}", field.name())))
+        });
+        let batch = RecordBatch::try_new(Arc::clone(&self.schema), stored.collect::<Result<_>>()?)?;
+        for (index, column) in batch.columns().iter().enumerate() {
+            let nans = match column.data_type() {
+                DataType::Float32 => {
+                    column.as_primitive::<Float32Type>().iter().flatten().filter(|value| value.is_nan()).count()
+                }
+                DataType::Float64 => {
+                    column.as_primitive::<Float64Type>().iter().flatten().filter(|value| value.is_nan()).count()
+                }
+                _ => continue,
+            };
+            *self.nan_counts.entry(index).or_default() += nans as u64;
+        }
+        Ok(self.writer.write(&batch)?)
+    }
+
+    fn close(self, metadata: &TableMetadata, location: String) -> Result<(NamedTempFile, DataFile)> {
+        let footer = self.writer.close()?;
+        let columns = footer.file_metadata().schema_descr();
+        let [mut sizes, mut value_counts, mut null_counts] = std::array::from_fn(|_| HashMap::new());
+        let (mut lower_bounds, mut upper_bounds) = (HashMap::new(), HashMap::new());
+        for (leaf, column) in columns.columns().iter().enumerate() {
+            let id = column.self_type().get_basic_info().id();
+            let chunks = || footer.row_groups().iter().map(|group| group.column(leaf));
+            sizes.insert(id, chunks().map(|chunk| chunk.compressed_size() as u64).sum());
+            // Inside a list or a map, Parquet's counts also include the empty and null containers.
+            if column.max_rep_level() > 0 {
+                continue;
+            }
+            value_counts.insert(id, chunks().map(|chunk| chunk.num_values() as u64).sum());
+            null_counts.extend(
+                chunks()
+                    .map(|chunk| chunk.statistics()?.null_count_opt())
+                    .sum::<Option<u64>>()
+                    .map(|nulls| (id, nulls)),
+            );
+            if let Some((lower, upper)) = bounds(metadata, &footer, leaf, id) {
+                lower_bounds.insert(id, lower);
+                upper_bounds.insert(id, upper);
+            }
+        }
+        let fields = metadata.current_schema().as_struct().fields();
+        let described = DataFileBuilder::default()
+            .content(DataContentType::Data)
+            .file_path(location)
+            .file_format(DataFileFormat::Parquet)
+            .partition(self.partition)
+            .partition_spec_id(metadata.default_partition_spec_id())
+            .record_count(footer.file_metadata().num_rows() as u64)
+            .file_size_in_bytes(self.scratch_file.as_file().metadata()?.len())
+            .column_sizes(sizes)
+            .value_counts(value_counts)
+            .null_value_counts(null_counts)
+            .nan_value_counts(self.nan_counts.into_iter().map(|(index, nans)| (fields[index].id, nans)).collect())
+            .lower_bounds(lower_bounds)
+            .upper_bounds(upper_bounds)
+            .split_offsets(Some(
+                footer.row_groups().iter().map(|group| group.column(0).byte_range().0 as i64).collect(),
+            ))
+            .build()
+            .map_err(|error| ErrorKind::Internal.error(error.to_string()))?;
+        Ok((self.scratch_file, described))
+    }
+}
+
+/// The bounds over all row groups, or none unless each group with values has its own.
+fn bounds(metadata: &TableMetadata, footer: &ParquetMetaData, leaf: usize, id: i32) -> Option<(Datum, Datum)> {
+    let primitive = metadata.current_schema().field_by_id(id)?.field_type.as_primitive_type()?;
+    let field = Field::new("", arrow_primitive(primitive), true);
+    let converter = StatisticsConverter::from_column_index(leaf, &field, footer.file_metadata().schema_descr()).ok()?;
+    let groups = || {
+        footer.row_groups().iter().filter(|group| {
+            group.column(leaf).statistics().and_then(|stats| stats.null_count_opt()) != Some(group.num_rows() as u64)
+        })
+    };
+    let datums = |array: ArrayRef| {
+        let datum = |row| {
+            values::to_datum(&ScalarValue::try_from_array(&array, row).ok()?, primitive).filter(|datum| !datum.is_nan())
+        };
+        (0..array.len()).map(datum).collect::<Option<Vec<_>>>()
+    };
+    let lower =
+        datums(converter.row_group_mins(groups()).ok()?)?.into_iter().reduce(|a, b| if b < a { b } else { a })?;
+    let upper =
+        datums(converter.row_group_maxes(groups()).ok()?)?.into_iter().reduce(|a, b| if b > a { b } else { a })?;
+    Some((lower, upper))
+}
+
+/// Arrow's own conversion, plus the UUID annotation that it leaves out and Iceberg requires.
+fn parquet_schema(schema: &Schema) -> Result<SchemaDescriptor> {
+    fn uuid_ids(field: &Field, ids: &mut Vec<i32>) {
+        match field.data_type() {
+            DataType::Struct(children) => children.iter().for_each(|child| uuid_ids(child, ids)),
+            DataType::List(child) | DataType::Map(child, _) => uuid_ids(child, ids),
+            _ if crate::iceberg::types::is_uuid(field) => ids.extend(
+                field
+                    .metadata()
+                    .get(datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY)
+                    .and_then(|id| id.parse::<i32>().ok()),
+            ),
+            _ => {}
+        }
+    }
+    fn annotate(node: &ParquetType, ids: &[i32]) -> Result<ParquetType> {
+        let info = node.get_basic_info();
+        Ok(match node {
+            ParquetType::GroupType { basic_info, fields } => ParquetType::GroupType {
+                basic_info: basic_info.clone(),
+                fields: fields.iter().map(|child| annotate(child, ids).map(Arc::new)).collect::<Result<_>>()?,
+            },
+            _ if ids.contains(&info.id()) => ParquetType::primitive_type_builder(info.name(), node.get_physical_type())
+                .with_repetition(info.repetition())
+                .with_length(16)
+                .with_id(Some(info.id()))
+                .with_logical_type(Some(LogicalType::Uuid))
+                .build()?,
+            _ => node.clone(),
+        })
+    }
+    let mut ids = Vec::new();
+    schema.fields().iter().for_each(|field| uuid_ids(field, &mut ids));
+    let plain = datafusion::parquet::arrow::ArrowSchemaConverter::new().convert(schema)?;
+    Ok(SchemaDescriptor::new(Arc::new(annotate(plain.root_schema(), &ids)?)))
+}

@@ -1,0 +1,44 @@
+//! Appends to a table: data files first, then one commit that makes them all visible.
+
+mod commit;
+mod data_file;
+mod partition;
+
+use std::sync::Arc;
+
+use ::iceberg::spec::{NestedField, TableMetadata};
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+pub(crate) use commit::Append;
+pub(crate) use data_file::write_files;
+pub(crate) use partition::{apply_transform, partition_spec};
+
+use super::table::Table;
+use super::values;
+use crate::error::{ErrorKind, Result};
+
+/// The table's metadata, checked in full. What readers forgive, a writer must not build on.
+pub(crate) fn strict_metadata(table: &Table) -> Result<Arc<TableMetadata>> {
+    let refusal =
+        |reason: String| ErrorKind::Unsupported.error(format!("This table can be read but not written: {reason}"));
+    if let Some(declared) = table.metadata.declared_types.values().next() {
+        return Err(refusal(format!("it has a column of type {declared}")));
+    }
+    let metadata: TableMetadata = serde_json::from_slice(&table.metadata.json)
+        .map_err(|error| refusal(format!("its metadata departs from the specification ({error})")))?;
+    if let Some(field) = metadata
+        .current_schema()
+        .as_struct()
+        .fields()
+        .iter()
+        .find(|field| !super::types::is_readable(&field.field_type))
+    {
+        return Err(refusal(format!("column {} is a variant", field.name)));
+    }
+    Ok(Arc::new(metadata))
+}
+
+/// The value, as one row, for a column that an insert leaves out.
+pub(crate) fn write_default(field: &NestedField, data_type: &DataType) -> Result<ArrayRef> {
+    values::literal_array(field.write_default.as_ref(), data_type)
+}

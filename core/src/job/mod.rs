@@ -1,0 +1,258 @@
+//! Runs scripts. The window and the command line start the same jobs and watch the same figures.
+
+pub(crate) mod browse;
+pub(crate) mod check;
+mod execute;
+mod modify;
+mod show;
+mod task;
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+pub use task::{Task, Wake};
+use tokio_util::sync::CancellationToken;
+
+use self::execute::Executor;
+use crate::engine::{Engine, Planner, Session, TableName};
+use crate::error::{Error, ErrorKind, Result};
+use crate::export::Format;
+use crate::results::ResultSet;
+use crate::runtime::{self, Meter, Phase, Progress};
+use crate::sql::{self, Statement};
+
+/// How long a cancel lets a commit finish, so that the outcome is usually known.
+const COMMIT_GRACE: Duration = Duration::from_millis(120);
+const UNDO_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Where the rows of a script's queries go.
+pub enum Output {
+    /// Kept on disk, for [`Job::result`].
+    Keep,
+    Write(Format, Box<dyn Write + Send>),
+}
+
+/// Says whether a table may be dropped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Drops {
+    Allowed,
+    /// The job pauses at each drop until [`Job::answer`] is called.
+    Ask,
+}
+
+/// A drop that waits for a yes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DropQuestion {
+    pub table: TableName,
+    pub deletes_files: bool,
+}
+
+/// One finished statement.
+#[derive(Clone, Debug)]
+pub struct Report {
+    /// What a statement without rows did.
+    pub message: Option<String>,
+    pub progress: Progress,
+    /// The connection whose namespaces or tables changed.
+    pub changed_connection: Option<String>,
+}
+
+#[derive(Default)]
+struct State {
+    meter: Arc<Meter>,
+    reports: Vec<Report>,
+    result: Option<Arc<ResultSet>>,
+    question: Option<(DropQuestion, tokio::sync::oneshot::Sender<bool>)>,
+    outcome: Option<Result<()>>,
+    /// Set after the outcome, once whatever a cancelled write left is cleared away.
+    is_idle: bool,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+    cancel: CancellationToken,
+    wake: Wake,
+}
+
+impl Shared {
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state.lock());
+        self.changed.notify_all();
+        (self.wake)();
+    }
+
+    fn end(&self, outcome: Result<()>) {
+        self.update(|state| {
+            state.meter.stop_clock();
+            state.question = None;
+            state.outcome.get_or_insert(outcome);
+        });
+    }
+}
+
+/// A running or finished script. Dropping it cancels it.
+pub struct Job(Arc<Shared>);
+
+impl Job {
+    pub(crate) fn start(
+        engine: Arc<Engine>,
+        session: Arc<Mutex<Session>>,
+        script: String,
+        output: Output,
+        drops: Drops,
+        wake: Wake,
+    ) -> Self {
+        let shared = Arc::new(Shared {
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            cancel: CancellationToken::new(),
+            wake,
+        });
+        let mut runner = Runner { engine, session, output, drops, shared: Arc::clone(&shared) };
+        task::on_own_thread(async move || {
+            runtime::lower_priority();
+            let outcome = task::catching_panics(runner.run(&script)).await;
+            runner.shared.end(outcome);
+            runner.shared.update(|state| state.is_idle = true);
+        });
+        Self(shared)
+    }
+
+    /// The figures of the current statement, or of the last.
+    pub fn progress(&self) -> Progress {
+        let meter = Arc::clone(&self.0.state.lock().meter);
+        meter.progress()
+    }
+
+    /// The reports from the `first` on.
+    pub fn reports(&self, first: usize) -> Vec<Report> {
+        self.0.state.lock().reports.iter().skip(first).cloned().collect()
+    }
+
+    /// The latest statement's rows, which may still be arriving.
+    pub fn result(&self) -> Option<Arc<ResultSet>> {
+        self.0.state.lock().result.clone()
+    }
+
+    /// `None` while the job runs.
+    pub fn outcome(&self) -> Option<Result<()>> {
+        self.0.state.lock().outcome.clone()
+    }
+
+    pub fn question(&self) -> Option<DropQuestion> {
+        self.0.state.lock().question.as_ref().map(|(question, _)| question.clone())
+    }
+
+    pub fn answer(&self, is_yes: bool) {
+        if let Some((_, reply)) = self.0.state.lock().question.take() {
+            reply.send(is_yes).ok();
+        }
+    }
+
+    /// Waits until the job has ended and cleaned up, or `timeout` has passed. Returns whether it has.
+    pub fn wait(&self, timeout: Duration) -> bool {
+        let mut state = self.0.state.lock();
+        self.0.changed.wait_while_for(&mut state, |state| !state.is_idle, timeout);
+        state.is_idle
+    }
+
+    pub fn cancel(&self) {
+        self.0.cancel.cancel();
+        // A commit checks the token after entering its phase, so in any other phase none will start.
+        if self.progress().phase != Phase::Committing {
+            self.0.end(Err(cancelled()));
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.0.cancel.cancel();
+    }
+}
+
+fn cancelled() -> Error {
+    ErrorKind::Cancelled.error("Cancelled")
+}
+
+struct Runner {
+    engine: Arc<Engine>,
+    session: Arc<Mutex<Session>>,
+    output: Output,
+    drops: Drops,
+    shared: Arc<Shared>,
+}
+
+impl Runner {
+    async fn run(&mut self, script: &str) -> Result<()> {
+        let statements = sql::parse_script(script)?;
+        if let Output::Write(format, _) = &self.output
+            && format.is_binary()
+            && statements.iter().filter(|statement| statement.action.returns_rows()).count() > 1
+        {
+            return Err(ErrorKind::Invalid
+                .error(format!("One {} file cannot hold the results of several queries", format.name()))
+                .hint("Use COPY (…) TO for each."));
+        }
+        for (index, statement) in statements.into_iter().enumerate() {
+            if index > 0 {
+                self.shared.update(|state| state.meter = Arc::default());
+            }
+            let start = statement.start;
+            self.run_statement(statement)
+                .await
+                .map_err(|error| if error.kind == ErrorKind::Cancelled { error } else { error.at(start) })?;
+        }
+        Ok(())
+    }
+
+    async fn run_statement(&mut self, statement: Statement) -> Result<()> {
+        let shared = Arc::clone(&self.shared);
+        let meter = Arc::clone(&shared.state.lock().meter);
+        let session = self.session.lock().clone();
+        let planner = Planner::new(Arc::clone(&self.engine), session, Arc::clone(&meter), shared.cancel.clone())?;
+        let outcome = {
+            let mut executor = Executor { planner: &planner, runner: self };
+            let mut work = std::pin::pin!(task::catching_panics(executor.execute(statement.action)));
+            match shared.cancel.run_until_cancelled(&mut work).await {
+                Some(outcome) => outcome,
+                None if meter.progress().phase == Phase::Committing => {
+                    tokio::time::timeout(COMMIT_GRACE, work).await.unwrap_or_else(|_| {
+                        Err(ErrorKind::CommitUnknown
+                            .error("Cancelled while committing, so the change may or may not have been made")
+                            .hint("Check before running it again."))
+                    })
+                }
+                None => Err(cancelled()),
+            }
+        };
+        meter.stop_clock();
+        meter.watch(None);
+        match outcome {
+            Ok(done) => {
+                planner.keep_write();
+                let report = Report {
+                    message: done.message,
+                    progress: meter.progress(),
+                    changed_connection: done.changed_connection,
+                };
+                shared.update(|state| state.reports.push(report));
+                Ok(())
+            }
+            Err(mut error) => {
+                // From here on a cancel can end the job at once: nothing more will be committed.
+                meter.enter(Phase::Writing);
+                if shared.cancel.is_cancelled() || error.kind == ErrorKind::CommitUnknown {
+                    shared.end(Err(error.clone()));
+                }
+                if let Ok(Err(leftover)) = tokio::time::timeout(UNDO_TIMEOUT, planner.undo_write()).await {
+                    error.message = format!("{}. {}", error.message, leftover.message);
+                }
+                Err(error)
+            }
+        }
+    }
+}

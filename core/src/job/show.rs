@@ -1,0 +1,106 @@
+//! `SHOW` and `DESCRIBE`.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
+use futures::{StreamExt, TryStreamExt};
+
+use super::browse::{self, ColumnInfo};
+use crate::engine::{Attached, Found, Place, Planner, Temporary};
+use crate::error::Result;
+use crate::sql::ast::{Ident, ObjectName, Query};
+use crate::sql::{self, Name};
+
+const LISTINGS_IN_FLIGHT: usize = 16;
+
+fn texts<T>(rows: &[T], text: impl Fn(&T) -> &str) -> ArrayRef {
+    Arc::new(StringArray::from_iter_values(rows.iter().map(text)))
+}
+
+pub(super) fn connections(planner: &Planner) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter([("connection", texts(&planner.engine.catalogs.names()?, String::as_str))])?)
+}
+
+async fn place(planner: &Planner, named: Option<&Name>) -> Result<(Attached, Place)> {
+    let place = match named {
+        Some(name) => planner.place(name).await?,
+        None => planner.session.place.clone(),
+    };
+    Ok((planner.attach(&place.connection, None).await?, place))
+}
+
+/// Every namespace below `parent`, at any depth.
+async fn descendants(attached: &Attached, parent: Vec<String>) -> Result<Vec<Vec<String>>> {
+    let (mut found, mut level) = (Vec::new(), vec![parent]);
+    while !level.is_empty() {
+        let children = level.iter().map(async |parent| -> Result<Vec<_>> {
+            Ok(attached
+                .catalog
+                .namespaces(parent)
+                .await?
+                .into_iter()
+                .map(|child| [&parent[..], &[child]].concat())
+                .collect())
+        });
+        level = futures::stream::iter(children).buffered(LISTINGS_IN_FLIGHT).try_concat().await?;
+        found.extend(level.iter().cloned());
+    }
+    found.sort();
+    Ok(found)
+}
+
+pub(super) async fn schemas(planner: &Planner, within: Option<Name>) -> Result<RecordBatch> {
+    let (attached, place) = place(planner, within.as_ref()).await?;
+    let parent = if within.is_some() { place.namespace } else { Vec::new() };
+    let names: Vec<_> = descendants(&attached, parent).await?.iter().map(|levels| levels.join(".")).collect();
+    Ok(RecordBatch::try_from_iter([("namespace", texts(&names, String::as_str))])?)
+}
+
+pub(super) async fn tables(planner: &Planner, within: Option<Name>) -> Result<RecordBatch> {
+    let (attached, place) = place(planner, within.as_ref()).await?;
+    let namespaces =
+        if place.namespace.is_empty() { descendants(&attached, Vec::new()).await? } else { vec![place.namespace] };
+    let listings = namespaces.iter().map(async |namespace| -> Result<Vec<_>> {
+        let (tables, views) = tokio::try_join!(attached.catalog.tables(namespace), attached.catalog.views(namespace))?;
+        let kinds = tables.into_iter().map(|name| (name, "table")).chain(views.into_iter().map(|name| (name, "view")));
+        Ok(kinds.map(|(name, kind)| (namespace.join("."), name, kind)).collect())
+    });
+    let mut rows = futures::stream::iter(listings).buffered(LISTINGS_IN_FLIGHT).try_concat().await?;
+    for (name, temporary) in planner.session.temporaries.iter().filter(|_| within.is_none()) {
+        match temporary {
+            Temporary::Table(_) => rows.push((String::new(), name.clone(), "temporary table")),
+            Temporary::View(..) => rows.push((String::new(), name.clone(), "temporary view")),
+            Temporary::Result(_) => {}
+        }
+    }
+    Ok(RecordBatch::try_from_iter([
+        ("namespace", texts(&rows, |row| &row.0)),
+        ("name", texts(&rows, |row| &row.1)),
+        ("type", texts(&rows, |row| row.2)),
+    ])?)
+}
+
+pub(super) async fn table_columns(planner: &Planner, name: &[Ident]) -> Result<RecordBatch> {
+    let is_plain = planner.session.temporary(name).is_none()
+        && name.last().is_some_and(|last| crate::iceberg::MetadataTable::split(&last.value).is_none());
+    if is_plain && let (_, _, Found::Table(table)) = planner.find(&planner.session.place, name).await? {
+        return columns(&browse::table_columns(&table));
+    }
+    query_columns(planner, sql::select_all(ObjectName::from(name.to_vec()))?).await
+}
+
+pub(super) async fn query_columns(planner: &Planner, query: Query) -> Result<RecordBatch> {
+    columns(&browse::query_columns(planner, query).await?)
+}
+
+fn columns(columns: &[ColumnInfo]) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter([
+        ("column_name", texts(columns, |column| &column.name)),
+        ("data_type", texts(columns, |column| &column.type_name)),
+        (
+            "is_nullable",
+            Arc::new(columns.iter().map(|column| Some(!column.is_required)).collect::<BooleanArray>()) as _,
+        ),
+        ("comment", Arc::new(columns.iter().map(|column| column.comment.as_ref()).collect::<StringArray>()) as _),
+    ])?)
+}

@@ -1,0 +1,9 @@
+//! Results: kept on disk with no row cap, and turned into text.
+
+mod plain;
+mod provider;
+mod store;
+pub(crate) mod text;
+
+pub(crate) use plain::{plain_batch, plain_schema};
+pub use store::{Page, ResultSet};

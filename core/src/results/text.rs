@@ -1,0 +1,145 @@
+//! Values as text. The grid and every text format use this, so they agree.
+
+use std::io::Write;
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, StringBuilder};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{DataType, FieldRef, Float64Type};
+use arrow::error::ArrowError;
+use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use crate::error::Result;
+use crate::iceberg::types::is_uuid;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Style {
+    /// Times in ISO 8601, for other programs.
+    Exchange,
+    /// A space in place of the `T`, and always an offset.
+    Readable,
+}
+
+pub(crate) fn columns(batch: &RecordBatch, style: Style) -> Result<Vec<StringArray>> {
+    Ok(batch
+        .schema()
+        .fields()
+        .iter()
+        .zip(batch.columns())
+        .map(|(field, array)| column(field, array, style))
+        .collect::<Result<_, _>>()?)
+}
+
+fn column(field: &FieldRef, array: &dyn Array, style: Style) -> Result<StringArray, ArrowError> {
+    if let Some(texts) = array.as_string_opt() {
+        return Ok(texts.clone());
+    }
+    if is_uuid(field) {
+        return Ok(array
+            .as_fixed_size_binary()
+            .iter()
+            .map(|bytes| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string()))
+            .collect());
+    }
+    let (nulls, mut texts) = (array.logical_nulls(), StringBuilder::new());
+    let is_null = |row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+    if array.data_type().is_nested() {
+        let (mut encoder, mut json) = (json_encoder(field, array)?, Vec::new());
+        for row in 0..array.len() {
+            json.clear();
+            encode_json(&mut encoder, row, &mut json);
+            texts.append_option((!is_null(row)).then(|| String::from_utf8_lossy(&json)));
+        }
+        return Ok(texts.finish());
+    }
+    let options = match style {
+        Style::Exchange => FormatOptions::new(),
+        Style::Readable => FormatOptions::new()
+            .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
+            .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z")),
+    };
+    let formatter = ArrayFormatter::try_new(array, &options.with_display_error(false))?;
+    for row in 0..array.len() {
+        if is_null(row) {
+            texts.append_null();
+        } else {
+            formatter.value(row).write(&mut texts)?;
+            texts.append_value("");
+        }
+    }
+    Ok(texts.finish())
+}
+
+pub(crate) fn json_encoder<'a>(field: &'a FieldRef, array: &'a dyn Array) -> Result<NullableEncoder<'a>, ArrowError> {
+    static OPTIONS: LazyLock<EncoderOptions> =
+        LazyLock::new(|| EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Lossless)));
+    make_encoder(field, array, &OPTIONS)
+}
+
+pub(crate) fn encode_json(encoder: &mut NullableEncoder, row: usize, out: &mut Vec<u8>) {
+    if encoder.is_null(row) { out.extend(b"null") } else { encoder.encode(row, out) }
+}
+
+/// Covers what Arrow's JSON refuses or loses: NaN and infinities, UUIDs, and map keys that are not text.
+#[derive(Debug)]
+struct Lossless;
+
+struct Encode<F>(F);
+
+impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for Encode<F> {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        (self.0)(row, out);
+    }
+}
+
+fn put_string(text: &str, out: &mut Vec<u8>) {
+    // Writing to a vector cannot fail.
+    serde_json::to_writer(out, text).ok();
+}
+
+impl EncoderFactory for Lossless {
+    fn make_default_encoder<'a>(
+        &self,
+        field: &'a FieldRef,
+        array: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let encoder: Box<dyn Encoder + 'a> = match array.data_type() {
+            _ if is_uuid(field) && array.as_fixed_size_binary_opt().is_some() => {
+                let texts = column(field, array, Style::Exchange)?;
+                Box::new(Encode(move |row, out: &mut Vec<u8>| put_string(texts.value(row), out)))
+            }
+            DataType::Float32 | DataType::Float64 => {
+                let (wide, formatter): (ArrayRef, _) = (
+                    arrow::compute::cast(array, &DataType::Float64)?,
+                    ArrayFormatter::try_new(array, &FormatOptions::new())?,
+                );
+                Box::new(Encode(move |row, out: &mut Vec<u8>| match wide.as_primitive::<Float64Type>().value(row) {
+                    finite if finite.is_finite() => drop(write!(out, "{}", formatter.value(row))),
+                    f64::INFINITY => put_string("Infinity", out),
+                    f64::NEG_INFINITY => put_string("-Infinity", out),
+                    _ => put_string("NaN", out),
+                }))
+            }
+            DataType::Map(..) => {
+                let (map, fields) = (array.as_map(), array.as_map().entries().fields());
+                let (keys, mut values) =
+                    (column(&fields[0], map.keys(), Style::Exchange)?, json_encoder(&fields[1], map.values())?);
+                let offsets: &OffsetBuffer<i32> = map.offsets();
+                Box::new(Encode(move |row: usize, out: &mut Vec<u8>| {
+                    out.push(b'{');
+                    for entry in offsets[row] as usize..offsets[row + 1] as usize {
+                        out.extend((entry > offsets[row] as usize).then_some(b','));
+                        put_string(keys.value(entry), out);
+                        out.push(b':');
+                        encode_json(&mut values, entry, out);
+                    }
+                    out.push(b'}');
+                }))
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
+    }
+}

@@ -1,0 +1,69 @@
+//! Threads, the memory budget, and the figures of a running statement.
+
+mod memory;
+mod meter;
+
+use std::sync::LazyLock;
+
+pub(crate) use memory::{CacheKey, Memory, StatementPool, default_memory_limit};
+pub(crate) use meter::Meter;
+pub use meter::{Phase, Progress};
+use thread_priority::ThreadPriority;
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::error::Result;
+
+/// Planning and running a query both recurse over its expressions.
+pub(crate) const STACK_BYTES: usize = 64 << 20;
+
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Runs requests, so that busy queries cannot starve them.
+pub(crate) fn io() -> &'static Handle {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+        start(Builder::new_multi_thread().worker_threads(cores().div_ceil(4)).thread_name("lakelens-io"))
+    });
+    RUNTIME.handle()
+}
+
+/// Runs queries, at a priority below that of requests and the window.
+pub(crate) fn cpu() -> &'static Handle {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+        start(
+            Builder::new_multi_thread()
+                .worker_threads(cores())
+                .thread_name("lakelens-cpu")
+                .on_thread_start(lower_priority),
+        )
+    });
+    RUNTIME.handle()
+}
+
+fn start(builder: &mut Builder) -> Runtime {
+    builder.thread_stack_size(STACK_BYTES).enable_all().build().expect("the system refused to start threads")
+}
+
+pub(crate) fn lower_priority() {
+    // On this 0 to 99 scale 50 is normal. Where the system refuses, queries still run.
+    if let Ok(below_normal) = 35u8.try_into() {
+        thread_priority::set_current_thread_priority(ThreadPriority::Crossplatform(below_normal)).ok();
+    }
+}
+
+/// Starts `work` at once. Dropping the returned future stops it.
+pub(crate) fn spawn<T, F>(runtime: &Handle, work: F) -> impl Future<Output = Result<T>> + Send + use<T, F>
+where
+    T: Send + 'static,
+    F: Future<Output = Result<T>> + Send + 'static,
+{
+    let task = AbortOnDropHandle::new(runtime.spawn(work));
+    async move { task.await? }
+}
+
+/// Runs a call that may wait on a disk, a lock or the user.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    io().spawn_blocking(work).await?
+}

@@ -1,0 +1,280 @@
+//! Column names: an unquoted one matches exactly, else by a unique caseless match, else an alias.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::tokenizer::Location;
+
+use super::ast::{
+    ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart, Query, Select,
+    SelectItem, SelectItemQualifiedWildcardKind, TableFactor, VisitMut, VisitorMut, visit_expressions,
+    visit_expressions_mut,
+};
+
+/// The one of `known` that `name` means.
+pub(crate) fn matching<'a, S: AsRef<str>>(name: &Ident, known: &'a [S]) -> Option<&'a S> {
+    known.iter().find(|known| known.as_ref() == name.value).or_else(|| {
+        let typed = name.value.to_lowercase();
+        let mut caseless =
+            known.iter().filter(|known| name.quote_style.is_none() && known.as_ref().to_lowercase() == typed);
+        caseless.next().filter(|first| caseless.all(|other| other.as_ref() == first.as_ref()))
+    })
+}
+
+/// `name`, or `name_1` and so on if it is taken.
+pub(crate) fn unique(name: &str, taken: &mut HashSet<String>) -> String {
+    let mut candidates = std::iter::once(name.to_owned()).chain((1..).map(|number| format!("{name}_{number}")));
+    candidates.find(|candidate| taken.insert(candidate.clone())).unwrap_or_default()
+}
+
+/// Respells each name that has one spelling in all of the query and its tables, which `known` lists.
+/// Names with several depend on scope, and wait for the planner to ask for [`repair`].
+pub(crate) fn respell(query: &mut Query, known: impl IntoIterator<Item = String>) {
+    let mut definitions = Definitions(known.into_iter().collect());
+    let _ = query.visit(&mut definitions);
+    let mut spellings: HashMap<String, Vec<String>> = HashMap::new();
+    definitions.0.into_iter().for_each(|name| spellings.entry(name.to_lowercase()).or_default().push(name));
+    each_reference(query, |name, _| {
+        if let Some(spelling) =
+            spellings.get(&name.value.to_lowercase()).and_then(|spellings| matching(name, spellings))
+        {
+            name.value.clone_from(spelling);
+        }
+    });
+}
+
+/// A column that the planner could not find.
+pub(crate) struct Missing {
+    pub name: String,
+    pub start: Option<Location>,
+    /// The qualifiers and names of the columns in scope.
+    pub in_scope: Vec<(Option<String>, String)>,
+}
+
+impl Missing {
+    fn is(&self, name: &Ident, start: Location) -> bool {
+        name.value == self.name && self.start.is_none_or(|wanted| wanted == start)
+    }
+
+    pub fn first_use(&self, query: &mut Query) -> Option<Location> {
+        let mut found = self.start;
+        each_reference(query, |name, start| found = found.or((name.value == self.name).then_some(start)));
+        found
+    }
+}
+
+/// Changes the query so that it no longer asks for `missing`. Returns whether it could.
+pub(crate) fn repair(query: &mut Query, missing: &Missing) -> bool {
+    let mut is_changed = false;
+    let mut respell = |name: &mut Ident, known: &[&String]| {
+        if let Some(spelling) = matching(name, known).filter(|spelling| ***spelling != name.value) {
+            // Quoted, it cannot be repaired a second time.
+            *name = Ident { value: (*spelling).clone(), quote_style: Some('"'), span: name.span };
+            is_changed = true;
+        }
+    };
+    let _ = visit_expressions_mut(query, |expr| {
+        let (qualifier, name) = match expr {
+            Expr::Identifier(name) => (None, name),
+            Expr::CompoundIdentifier(parts) => match &mut parts[..] {
+                [.., qualifier, name] => (Some(qualifier), name),
+                _ => return ControlFlow::Continue(()),
+            },
+            _ => return ControlFlow::<()>::Continue(()),
+        };
+        if missing.is(name, qualifier.as_ref().map_or(name.span, |qualifier| qualifier.span).start) {
+            let table = qualifier.map(|qualifier| {
+                respell(
+                    qualifier,
+                    &missing.in_scope.iter().filter_map(|(table, _)| table.as_ref()).collect::<Vec<_>>(),
+                );
+                qualifier.value.clone()
+            });
+            respell(
+                name,
+                &missing
+                    .in_scope
+                    .iter()
+                    .filter(|(other, _)| table.is_none() || *other == table)
+                    .map(|(_, name)| name)
+                    .collect::<Vec<_>>(),
+            );
+        }
+        ControlFlow::Continue(())
+    });
+    is_changed || query.visit(&mut InlineAlias(missing)).is_break()
+}
+
+/// Puts an alias's expression where its own `SELECT` uses the alias. Stops at the first such `SELECT`.
+struct InlineAlias<'a>(&'a Missing);
+
+impl VisitorMut for InlineAlias<'_> {
+    type Break = ();
+
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        let typed = Ident::new(&self.0.name);
+        let definition = select.projection.iter().enumerate().find_map(|(index, item)| match item {
+            SelectItem::ExprWithAlias { expr, alias } if matching(&typed, &[&alias.value]).is_some() => {
+                Some((index, expr.clone()))
+            }
+            _ => None,
+        });
+        let Some((index, meaning)) = definition.filter(|(_, meaning)| can_repeat(meaning, &typed)) else {
+            return ControlFlow::Continue(());
+        };
+        let mut is_changed = false;
+        let mut inline = |expr: &mut Expr| {
+            if matches!(expr, Expr::Identifier(name) if self.0.is(name, name.span.start)) {
+                (*expr, is_changed) = (Expr::Nested(Box::new(meaning.clone())), true);
+            }
+            ControlFlow::<()>::Continue(())
+        };
+        for item in &mut select.projection[index + 1..] {
+            let _ = visit_expressions_mut(item, &mut inline);
+        }
+        let _ = visit_expressions_mut(&mut select.selection, &mut inline);
+        let _ = visit_expressions_mut(&mut select.qualify, &mut inline);
+        if is_changed { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+}
+
+/// A second copy of `random()` would be another number, and an alias cannot be made of itself.
+fn can_repeat(meaning: &Expr, alias: &Ident) -> bool {
+    const MAX_PARTS: usize = 10_000;
+    let mut parts = 0;
+    let blocks = |expr: &Expr| {
+        parts += 1;
+        let is_unsafe = match expr {
+            Expr::Function(function) => {
+                ["random", "rand", "uuid"].contains(&function.name.to_string().to_lowercase().as_str())
+            }
+            Expr::Identifier(name) => name.value.eq_ignore_ascii_case(&alias.value),
+            _ => false,
+        };
+        if is_unsafe || parts > MAX_PARTS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    visit_expressions(meaning, blocks).is_continue()
+}
+
+/// Collects the names that the query itself defines.
+struct Definitions(HashSet<String>);
+
+impl Definitions {
+    fn add(&mut self, alias: &super::ast::TableAlias) {
+        self.0.extend(
+            alias.columns.iter().map(|column| &column.name).chain([&alias.name]).map(|name| name.value.clone()),
+        );
+    }
+}
+
+impl VisitorMut for Definitions {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+        query.with.iter().flat_map(|with| &with.cte_tables).for_each(|cte| self.add(&cte.alias));
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        for item in &select.projection {
+            if let SelectItem::ExprWithAlias { alias, .. } = item {
+                self.0.insert(alias.value.clone());
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
+        use TableFactor::*;
+        if let Table { alias: Some(alias), .. }
+        | Derived { alias: Some(alias), .. }
+        | UNNEST { alias: Some(alias), .. }
+        | NestedJoin { alias: Some(alias), .. } = factor
+        {
+            self.add(alias);
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// Calls `visit` with each name that refers to a column or qualifies one, and where the reference starts.
+fn each_reference(query: &mut Query, visit: impl FnMut(&mut Ident, Location)) {
+    let _ = query.visit(&mut References(visit));
+}
+
+struct References<F>(F);
+
+impl<F: FnMut(&mut Ident, Location)> References<F> {
+    fn one(&mut self, name: &mut Ident) {
+        let start = name.span.start;
+        (self.0)(name, start);
+    }
+
+    fn dotted(&mut self, name: &mut ObjectName) {
+        for part in &mut name.0 {
+            if let ObjectNamePart::Identifier(part) = part {
+                self.one(part);
+            }
+        }
+    }
+
+    fn using(&mut self, joins: &mut [super::ast::Join]) {
+        use JoinOperator::*;
+        for join in joins {
+            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on) =
+                &mut join.join_operator
+                && let JoinConstraint::Using(columns) = on
+            {
+                columns.iter_mut().for_each(|column| self.dotted(column));
+            }
+        }
+    }
+}
+
+impl<F: FnMut(&mut Ident, Location)> VisitorMut for References<F> {
+    type Break = ();
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        match expr {
+            Expr::Identifier(name) => self.one(name),
+            Expr::CompoundIdentifier(parts) => parts.iter_mut().for_each(|part| self.one(part)),
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
+        if let TableFactor::NestedJoin { table_with_joins, .. } = factor {
+            self.using(&mut table_with_joins.joins);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        select.from.iter_mut().for_each(|from| self.using(&mut from.joins));
+        for item in &mut select.projection {
+            if let SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), _) = item {
+                self.dotted(table);
+            }
+            let (SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options)) = item else { continue };
+            match &mut options.opt_exclude {
+                Some(ExcludeSelectItem::Single(column)) => self.dotted(column),
+                Some(ExcludeSelectItem::Multiple(columns)) => columns.iter_mut().for_each(|column| self.dotted(column)),
+                None => {}
+            }
+            for except in options.opt_except.iter_mut() {
+                except
+                    .additional_elements
+                    .iter_mut()
+                    .chain([&mut except.first_element])
+                    .for_each(|column| self.one(column));
+            }
+            options
+                .opt_replace
+                .iter_mut()
+                .flat_map(|replace| &mut replace.items)
+                .for_each(|item| self.one(&mut item.column_name));
+        }
+        ControlFlow::Continue(())
+    }
+}

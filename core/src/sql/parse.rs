@@ -1,0 +1,354 @@
+//! Parses a script. Queries go to `sqlparser`; the statements around them are ours.
+
+use ::iceberg::spec::Transform;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword::{self, *};
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+
+use super::ast::{Ident, Query};
+use super::statement::{Action, ColumnDefinition, CreateTable, Insert, Name, Statement};
+use super::time_travel::TimeTravel;
+use super::{select_all, unsupported};
+use crate::error::{Error, ErrorKind, Result};
+
+pub(super) const MAX_NESTING: usize = 200;
+const MAX_CHAIN: usize = 2000;
+const MAX_SCRIPT_BYTES: usize = 16 << 20;
+
+pub(crate) fn parse_script(sql: &str) -> Result<Vec<Statement>> {
+    if sql.len() > MAX_SCRIPT_BYTES {
+        return Err(ErrorKind::Invalid.error("The script is larger than the limit of 16 MiB"));
+    }
+    let mut tokens = Tokenizer::new(&GenericDialect, sql.trim_start_matches('\u{feff}'))
+        .tokenize_with_location()
+        .map_err(ParserError::from)?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let statements = tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty());
+    statements.map(|tokens| parse_statement(tokens.to_vec())).collect()
+}
+
+pub(super) fn parser(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
+    Parser::new(&GenericDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens)
+}
+
+fn parse_statement(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+    let (start, end) = (tokens[0].span.start, tokens[tokens.len() - 1].span.end);
+    check_depth(&tokens)?;
+    let outfile = take_outfile(&mut tokens)?;
+    let time_travel = TimeTravel::extract(&mut tokens)?;
+    let mut reader = Reader { parser: parser(tokens), time_travel };
+    // Only the end of the input has no position of its own.
+    let action = reader
+        .action()
+        .and_then(|action| reader.finish().map(|()| action))
+        .map_err(|error| error.at(if reader.is_at_end() { end } else { start }))?;
+    let action = match (action, outfile) {
+        (action, None) => action,
+        (Action::Query(query), Some((path, format))) => Action::Copy { query, path, format },
+        (_, Some(_)) => return Err(unsupported("INTO OUTFILE on anything but a query").at(start)),
+    };
+    Ok(Statement { action, start })
+}
+
+/// A chain such as `a + b + …` parses without recursion, but gives a tree as deep as it is long.
+fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
+    // For each open bracket, its set operations and the operators of its current expression.
+    let mut levels = vec![(0, 0)];
+    for TokenWithSpan { token, span } in tokens {
+        let last = levels.len() - 1;
+        match token {
+            Token::LParen | Token::LBracket | Token::LBrace => levels.push((0, 0)),
+            Token::RParen | Token::RBracket | Token::RBrace => levels.truncate(last.max(1)),
+            Token::Comma => levels[last].1 = 0,
+            Token::Word(word) => match word.keyword {
+                UNION | EXCEPT | INTERSECT | JOIN => levels[last] = (levels[last].0 + 1, 0),
+                WHEN | THEN | SELECT | WHERE => levels[last].1 = 0,
+                AND | OR | XOR | IS | LIKE | ILIKE | IN | AT | COLLATE => levels[last].1 += 1,
+                _ => {}
+            },
+            Token::Number(..) | Token::SingleQuotedString(_) | Token::Period => {}
+            _ => levels[last].1 += 1,
+        }
+        if levels.len() > MAX_NESTING {
+            return Err(Error::from(ParserError::RecursionLimitExceeded).at(span.start));
+        }
+        if levels.iter().map(|(sets, operators)| sets + operators).sum::<usize>() > MAX_CHAIN {
+            let error = ErrorKind::Invalid.error(format!("The statement chains more than {MAX_CHAIN} operators"));
+            return Err(error.hint("Use IN (…) or VALUES for long lists.").at(span.start));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn is_word(token: &TokenWithSpan, text: &str) -> bool {
+    matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text))
+}
+
+/// Removes a closing `INTO OUTFILE 'path' [FORMAT name]`.
+fn take_outfile(tokens: &mut Vec<TokenWithSpan>) -> Result<Option<(String, Option<String>)>> {
+    let Some(index) = tokens.windows(2).position(|pair| is_word(&pair[0], "INTO") && is_word(&pair[1], "OUTFILE"))
+    else {
+        return Ok(None);
+    };
+    let mut reader =
+        Reader { parser: parser(tokens.split_off(index).split_off(2)), time_travel: TimeTravel::default() };
+    let path = reader.text()?;
+    let format = reader.has(&[FORMAT]).then(|| reader.parser.parse_literal_string()).transpose()?;
+    reader.finish()?;
+    Ok(Some((path, format)))
+}
+
+struct Reader {
+    parser: Parser<'static>,
+    time_travel: TimeTravel,
+}
+
+impl Reader {
+    fn has(&mut self, keywords: &[Keyword]) -> bool {
+        self.parser.parse_keywords(keywords)
+    }
+
+    fn has_word(&mut self, text: &str) -> bool {
+        is_word(self.parser.peek_token_ref(), text) && self.parser.next_token().token != Token::EOF
+    }
+
+    fn is_at_end(&self) -> bool {
+        self.parser.peek_token_ref().token == Token::EOF
+    }
+
+    fn here(&self) -> Location {
+        self.parser.peek_token_ref().span.start
+    }
+
+    fn expected<T>(&self, what: &str) -> Result<T> {
+        Ok(self.parser.expected_ref(what, self.parser.peek_token_ref())?)
+    }
+
+    fn finish(&self) -> Result<()> {
+        if self.is_at_end() { self.time_travel.finish() } else { self.expected("the end of the statement") }
+    }
+
+    fn is_at_query(&self, ahead: usize) -> bool {
+        match &self.parser.peek_nth_token_ref(ahead).token {
+            Token::LParen => self.is_at_query(ahead + 1),
+            Token::Word(word) => matches!(word.keyword, SELECT | WITH | FROM | VALUES),
+            _ => false,
+        }
+    }
+
+    fn query(&mut self) -> Result<Box<Query>> {
+        let mut query = self.parser.parse_query()?;
+        self.time_travel.attach(&mut query);
+        Ok(query)
+    }
+
+    fn name(&mut self) -> Result<Name> {
+        super::relations::parts(&self.parser.parse_object_name(false)?)
+    }
+
+    fn text(&mut self) -> Result<String> {
+        match self.parser.peek_token_ref().token {
+            Token::SingleQuotedString(_) => Ok(self.parser.parse_literal_string()?),
+            _ => self.expected("text in single quotes"),
+        }
+    }
+
+    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.parser.expect_token(&Token::LParen)?;
+        let mut items = vec![item(self)?];
+        while self.parser.consume_token(&Token::Comma) {
+            items.push(item(self)?);
+        }
+        self.parser.expect_token(&Token::RParen)?;
+        Ok(items)
+    }
+
+    fn action(&mut self) -> Result<Action> {
+        if self.is_at_query(0) {
+            return self.query().map(Action::Query);
+        }
+        let first = self.parser.peek_token();
+        match self.parser.parse_one_of_keywords(&[EXPLAIN, DESCRIBE, DESC, SHOW, USE, SET, CREATE, INSERT, DROP, COPY])
+        {
+            Some(EXPLAIN) => Ok(Action::Explain { analyze: self.has(&[ANALYZE]), query: self.query()? }),
+            Some(DESCRIBE | DESC) if self.is_at_query(0) => self.query().map(Action::Describe),
+            Some(DESCRIBE | DESC) => {
+                self.has(&[TABLE]);
+                self.name().map(Action::DescribeTable)
+            }
+            Some(SHOW) => self.show(),
+            Some(USE) => self.name().map(Action::Use),
+            Some(SET) => self.set(),
+            Some(CREATE) => self.create(),
+            Some(INSERT) => self.insert().map(Action::Insert),
+            Some(DROP) => match self.parser.parse_one_of_keywords(&[TABLE, VIEW]) {
+                Some(kind) => {
+                    Ok(Action::Drop { is_view: kind == VIEW, if_exists: self.has(&[IF, EXISTS]), name: self.name()? })
+                }
+                None => Err(unsupported(format!("DROP {}", self.parser.peek_token_ref()))),
+            },
+            Some(COPY) => self.copy(),
+            _ => {
+                let known = ["SELECT", "WITH", "EXPLAIN", "DESCRIBE", "SHOW", "CREATE", "INSERT", "DROP", "COPY"];
+                Err(unsupported(format!("A statement that starts with {first}")).suggest(&first.to_string(), known))
+            }
+        }
+    }
+
+    fn show(&mut self) -> Result<Action> {
+        let within = |reader: &mut Self| (reader.has(&[FROM]) || reader.has(&[IN])).then(|| reader.name()).transpose();
+        if self.has(&[TABLES]) {
+            within(self).map(Action::ShowTables)
+        } else if ["SCHEMAS", "NAMESPACES", "DATABASES"].iter().any(|word| self.has_word(word)) {
+            within(self).map(Action::ShowSchemas)
+        } else if self.has_word("CONNECTIONS") || self.has_word("CATALOGS") {
+            Ok(Action::ShowConnections)
+        } else if self.has(&[COLUMNS, FROM]) {
+            self.name().map(Action::DescribeTable)
+        } else {
+            self.expected("TABLES, SCHEMAS, CONNECTIONS or COLUMNS FROM")
+        }
+    }
+
+    fn set(&mut self) -> Result<Action> {
+        let setting = if self.has(&[TIME, ZONE]) { Ident::new("timezone") } else { self.parser.parse_identifier()? };
+        let _ = self.parser.consume_token(&Token::Eq) || self.has(&[TO]);
+        Ok(Action::Set { setting, value: self.parser.parse_expr()? })
+    }
+
+    fn create(&mut self) -> Result<Action> {
+        if ["SCHEMA", "NAMESPACE", "DATABASE"].iter().any(|word| self.has_word(word)) {
+            return Ok(Action::CreateSchema { if_not_exists: self.has(&[IF, NOT, EXISTS]), name: self.name()? });
+        }
+        let (or_replace, is_temporary) = (self.has(&[OR, REPLACE]), self.has(&[TEMP]) || self.has(&[TEMPORARY]));
+        if self.has(&[VIEW]) {
+            if !is_temporary {
+                return Err(
+                    unsupported("A stored view").hint("CREATE TEMP VIEW lasts as long as the window or the script.")
+                );
+            }
+            let name = self.name()?;
+            self.parser.expect_keyword(AS)?;
+            return Ok(Action::CreateTemporaryView { name, or_replace, query: self.query()? });
+        }
+        if !self.has(&[TABLE]) {
+            return self.expected("TABLE, SCHEMA or TEMP VIEW");
+        }
+        let mut table = CreateTable {
+            or_replace,
+            is_temporary,
+            if_not_exists: self.has(&[IF, NOT, EXISTS]),
+            name: self.name()?,
+            ..CreateTable::default()
+        };
+        if self.parser.peek_token_ref().token == Token::LParen {
+            table.columns = self.list(Self::column)?;
+        }
+        loop {
+            if self.has(&[PARTITIONED, BY]) || self.has(&[PARTITION, BY]) {
+                table.partition_by.extend(self.list(Self::partition_field)?);
+            } else if self.has(&[TBLPROPERTIES]) {
+                table.properties.extend(self.list(Self::property)?);
+            } else if self.has(&[LOCATION]) {
+                table.location = Some(self.text()?);
+            } else if !(self.has(&[USING, ICEBERG])) {
+                break;
+            }
+        }
+        match (self.has(&[AS]), table.columns.is_empty()) {
+            (true, _) => table.query = Some(self.query()?),
+            (false, true) => return self.expected("a list of columns, or AS and a query"),
+            (false, false) => {}
+        }
+        Ok(Action::CreateTable(Box::new(table)))
+    }
+
+    fn column(&mut self) -> Result<ColumnDefinition> {
+        let (name, data_type) = (self.parser.parse_identifier()?, self.parser.parse_data_type()?);
+        Ok(ColumnDefinition { name, data_type, is_required: !self.has(&[NULL]) && self.has(&[NOT, NULL]) })
+    }
+
+    fn property(&mut self) -> Result<(String, String)> {
+        let key = self.text()?;
+        self.parser.expect_token(&Token::Eq)?;
+        Ok((key, self.text()?))
+    }
+
+    /// `column`, `day(column)`, or `bucket(16, column)` with its arguments in either order.
+    fn partition_field(&mut self) -> Result<(String, Transform)> {
+        let dotted = |name: Name| name.into_iter().map(|part| part.value).collect::<Vec<_>>().join(".");
+        let (start, first) = (self.here(), dotted(self.name()?));
+        if self.parser.peek_token_ref().token != Token::LParen {
+            return Ok((first, Transform::Identity));
+        }
+        let (mut numbers, mut columns) = (Vec::new(), Vec::new());
+        self.list(|reader| {
+            match reader.parser.peek_token_ref().token {
+                Token::Number(..) => {
+                    numbers.push(i32::try_from(reader.parser.parse_literal_uint()?).unwrap_or(0) as u32)
+                }
+                _ => columns.push(dotted(reader.name()?)),
+            }
+            Ok(())
+        })?;
+        let transform = match (first.to_lowercase().trim_end_matches('s'), &numbers[..], columns.len()) {
+            ("identity", [], 1) => Transform::Identity,
+            ("year", [], 1) => Transform::Year,
+            ("month", [], 1) => Transform::Month,
+            ("day", [], 1) => Transform::Day,
+            ("hour", [], 1) => Transform::Hour,
+            ("void", [], 1) => Transform::Void,
+            ("bucket", &[count @ (1..)], 1) => Transform::Bucket(count),
+            ("truncate", &[width @ (1..)], 1) => Transform::Truncate(width),
+            _ => {
+                let error = ErrorKind::Invalid.error(format!("{first}(…) is not a partition transform"));
+                return Err(error
+                    .hint("Use year(c), month(c), day(c), hour(c), bucket(n, c) or truncate(n, c).")
+                    .at(start));
+            }
+        };
+        Ok((columns.remove(0), transform))
+    }
+
+    fn insert(&mut self) -> Result<Insert> {
+        if !self.has(&[INTO]) {
+            return Err(
+                unsupported(format!("INSERT {}", self.parser.peek_token_ref())).hint("INSERT INTO appends rows.")
+            );
+        }
+        self.has(&[TABLE]);
+        let name = self.name()?;
+        let has_columns = self.parser.peek_token_ref().token == Token::LParen && !self.is_at_query(0);
+        let columns = if has_columns { self.list(|reader| Ok(reader.parser.parse_identifier()?))? } else { Vec::new() };
+        Ok(Insert { name, by_name: !has_columns && self.has(&[BY, NAME]), columns, query: self.query()? })
+    }
+
+    fn copy(&mut self) -> Result<Action> {
+        let query = if self.parser.consume_token(&Token::LParen) {
+            let query = self.query()?;
+            self.parser.expect_token(&Token::RParen)?;
+            query
+        } else {
+            Box::new(select_all(self.parser.parse_object_name(false)?)?)
+        };
+        self.parser.expect_keyword(TO)?;
+        let (path, mut format) = (self.text()?, None);
+        if self.has(&[STORED, AS]) {
+            format = Some(self.parser.parse_literal_string()?);
+        } else if self.has(&[WITH]) || !self.is_at_end() {
+            self.list(|reader| {
+                match (reader.has(&[FORMAT]), reader.here()) {
+                    (true, _) => format = Some(reader.parser.parse_literal_string()?),
+                    // A header is always written.
+                    _ if reader.has(&[HEADER]) => _ = reader.has(&[TRUE]),
+                    (_, here) => {
+                        return Err(unsupported(format!("The COPY option {}", reader.parser.peek_token_ref())).at(here));
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(Action::Copy { query, path, format })
+    }
+}

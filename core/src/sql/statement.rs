@@ -1,0 +1,78 @@
+//! The statements that Lakelens runs. A clause that has no place here is a syntax error.
+
+use ::iceberg::spec::Transform;
+use datafusion::sql::sqlparser::tokenizer::Location;
+
+use super::ast::{DataType, Expr, Ident, Query};
+
+/// The dotted parts of a name.
+pub(crate) type Name = Vec<Ident>;
+
+#[derive(Debug)]
+pub(crate) struct Statement {
+    pub action: Action,
+    pub start: Location,
+}
+
+#[derive(Debug)]
+pub(crate) enum Action {
+    Query(Box<Query>),
+    Explain { analyze: bool, query: Box<Query> },
+    Describe(Box<Query>),
+    DescribeTable(Name),
+    ShowConnections,
+    ShowSchemas(Option<Name>),
+    ShowTables(Option<Name>),
+    Use(Name),
+    Set { setting: Ident, value: Expr },
+    CreateSchema { name: Name, if_not_exists: bool },
+    CreateTable(Box<CreateTable>),
+    CreateTemporaryView { name: Name, or_replace: bool, query: Box<Query> },
+    Insert(Insert),
+    Drop { name: Name, if_exists: bool, is_view: bool },
+    Copy { query: Box<Query>, path: String, format: Option<String> },
+}
+
+impl Action {
+    pub fn returns_rows(&self) -> bool {
+        use Action::*;
+        matches!(
+            self,
+            Query(_)
+                | Explain { .. }
+                | Describe(_)
+                | DescribeTable(_)
+                | ShowConnections
+                | ShowSchemas(_)
+                | ShowTables(_)
+        )
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct CreateTable {
+    pub name: Name,
+    pub is_temporary: bool,
+    pub or_replace: bool,
+    pub if_not_exists: bool,
+    pub columns: Vec<ColumnDefinition>,
+    pub partition_by: Vec<(String, Transform)>,
+    pub location: Option<String>,
+    pub properties: Vec<(String, String)>,
+    pub query: Option<Box<Query>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct ColumnDefinition {
+    pub name: Ident,
+    pub data_type: DataType,
+    pub is_required: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Insert {
+    pub name: Name,
+    pub columns: Vec<Ident>,
+    pub by_name: bool,
+    pub query: Box<Query>,
+}

@@ -1,0 +1,42 @@
+//! The HTTP clients that catalogs and object stores share.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use object_store::ClientOptions;
+use object_store::client::{HttpClient, HttpConnector};
+
+use crate::error::{ErrorKind, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Limits silence, not the whole request, so that a slow link can still fetch a large range.
+const READ_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub(crate) fn client_for(url: &str) -> Result<reqwest::Client> {
+    // Loading the system's certificates takes tens of milliseconds, which plain HTTP can skip.
+    static CLIENTS: [OnceLock<Result<reqwest::Client>>; 2] = [OnceLock::new(), OnceLock::new()];
+    let secure = !url.starts_with("http://");
+    let build = || {
+        reqwest::Client::builder()
+            .user_agent(concat!("lakelens/", env!("CARGO_PKG_VERSION")))
+            .tls_built_in_root_certs(secure)
+            // A redirect could carry credentials to another host.
+            .redirect(reqwest::redirect::Policy::none())
+            .http1_only()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(READ_TIMEOUT)
+            .build()
+            .map_err(|error| ErrorKind::Io.error(format!("Cannot set up HTTP: {error}")))
+    };
+    CLIENTS[usize::from(secure)].get_or_init(build).clone()
+}
+
+/// Hands `object_store` a shared client, so that connections outlive each store.
+#[derive(Debug)]
+pub(super) struct SharedClient(pub reqwest::Client);
+
+impl HttpConnector for SharedClient {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(self.0.clone()))
+    }
+}

@@ -1,0 +1,192 @@
+//! Reads and writes files on disk or on S3, and counts the traffic.
+
+pub(crate) mod aws;
+pub(crate) mod http;
+mod location;
+mod s3;
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+pub(crate) use location::Location;
+use object_store::{GetOptions, GetRange, ObjectStoreExt};
+pub(crate) use s3::{S3, S3Settings};
+use tempfile::NamedTempFile;
+use tokio::io::AsyncWriteExt;
+
+use crate::config::Replacement;
+use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::{self, Meter};
+
+/// Some bytes of a file.
+#[derive(Clone, Debug)]
+pub(crate) struct Chunk {
+    pub offset: u64,
+    pub bytes: Bytes,
+}
+
+impl Chunk {
+    pub fn end(&self) -> u64 {
+        self.offset + self.bytes.len() as u64
+    }
+
+    pub fn slice(&self, range: &Range<u64>) -> Option<Bytes> {
+        (self.offset <= range.start && range.start <= range.end && range.end <= self.end())
+            .then(|| self.bytes.slice((range.start - self.offset) as usize..(range.end - self.offset) as usize))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Storage {
+    s3: Arc<S3>,
+    meter: Arc<Meter>,
+}
+
+impl Storage {
+    pub fn new(s3: Arc<S3>, meter: Arc<Meter>) -> Self {
+        Self { s3, meter }
+    }
+
+    /// Tells apart files that have the same location on different servers.
+    pub fn endpoint(&self) -> &str {
+        self.s3.endpoint()
+    }
+
+    pub async fn read(&self, location: &str) -> Result<Bytes> {
+        Ok(self.fetch(location, None).await?.bytes)
+    }
+
+    pub async fn read_range(&self, location: &str, range: Range<u64>) -> Result<Chunk> {
+        let chunk = self.fetch(location, Some(GetRange::Bounded(range.clone()))).await?;
+        if chunk.offset != range.start || chunk.end() != range.end {
+            return Err(ErrorKind::Corrupt.error(format!("it ends before byte {}", range.end)).in_file(location));
+        }
+        Ok(chunk)
+    }
+
+    /// The last `length` bytes, wherever the file really ends: recorded sizes can be stale.
+    pub async fn read_tail(&self, location: &str, length: u64) -> Result<Chunk> {
+        self.fetch(location, Some(GetRange::Suffix(length))).await
+    }
+
+    async fn fetch(&self, location: &str, range: Option<GetRange>) -> Result<Chunk> {
+        self.meter.requests.add(1);
+        let chunk = match Location::parse(location)? {
+            Location::Disk(path) => runtime::blocking(move || read_from_disk(&path, range)).await,
+            Location::S3 { bucket, key } => {
+                let request = |store: s3::Store, path| async move {
+                    let answer = store.get_opts(&path, GetOptions::new().with_range(range)).await?;
+                    Ok(Chunk { offset: answer.range.start, bytes: answer.bytes().await? })
+                };
+                self.s3.request(bucket, key, request).await
+            }
+        };
+        let chunk = chunk.map_err(failed("read", location))?;
+        self.meter.bytes_fetched.add(chunk.bytes.len() as u64);
+        Ok(chunk)
+    }
+
+    /// The names of the files directly in `folder`.
+    pub async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        self.meter.requests.add(1);
+        let names = match Location::parse(folder)? {
+            Location::Disk(path) => {
+                runtime::blocking(move || {
+                    std::fs::read_dir(path)?
+                        .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+                        .collect()
+                })
+                .await
+            }
+            Location::S3 { bucket, key } => {
+                let request = |store: s3::Store, path| async move {
+                    let listing = store.list_with_delimiter(Some(&path)).await?;
+                    Ok(listing
+                        .objects
+                        .iter()
+                        .filter_map(|object| object.location.filename())
+                        .map(str::to_owned)
+                        .collect())
+                };
+                self.s3.request(bucket, key, request).await
+            }
+        };
+        names.map_err(failed("list", folder))
+    }
+
+    pub async fn write(&self, location: &str, bytes: Bytes) -> Result<()> {
+        self.meter.requests.add(1);
+        let written = match Location::parse(location)? {
+            Location::Disk(path) => runtime::blocking(move || write_to_disk(&path, &mut &bytes[..])).await,
+            Location::S3 { bucket, key } => {
+                self.s3
+                    .request(bucket, key, |store, path| async move { store.put(&path, bytes.into()).await.map(drop) })
+                    .await
+            }
+        };
+        written.map_err(failed("write", location))
+    }
+
+    /// Streams a finished scratch file to its place.
+    pub async fn upload(&self, source: NamedTempFile, location: &str) -> Result<()> {
+        self.meter.requests.add(1);
+        let mut file = source.reopen()?;
+        let written = match Location::parse(location)? {
+            Location::Disk(path) => runtime::blocking(move || write_to_disk(&path, &mut file)).await,
+            Location::S3 { bucket, key } => {
+                let request = |store, path| async move {
+                    let mut writer = object_store::buffered::BufWriter::new(store, path).with_max_concurrency(4);
+                    let mut reader = tokio::io::BufReader::with_capacity(1 << 20, tokio::fs::File::from_std(file));
+                    let copied = async {
+                        tokio::io::copy_buf(&mut reader, &mut writer).await?;
+                        writer.shutdown().await
+                    };
+                    copied.await.map_err(|error| {
+                        error.downcast().unwrap_or_else(|error| object_store::Error::Generic {
+                            store: "S3",
+                            source: Box::new(error),
+                        })
+                    })
+                };
+                self.s3.request(bucket, key, request).await
+            }
+        };
+        written.map_err(failed("write", location))
+    }
+
+    pub async fn delete(&self, location: &str) -> Result<()> {
+        match Location::parse(location)? {
+            Location::Disk(path) => runtime::blocking(move || Ok(std::fs::remove_file(path)?)).await,
+            Location::S3 { bucket, key } => {
+                self.s3.request(bucket, key, |store, path| async move { store.delete(&path).await }).await
+            }
+        }
+    }
+}
+
+fn failed<'a>(verb: &'a str, location: &'a str) -> impl FnOnce(Error) -> Error + 'a {
+    move |error| error.context(format!("Cannot {verb} {location}"))
+}
+
+fn read_from_disk(path: &Path, range: Option<GetRange>) -> Result<Chunk> {
+    let mut file = File::open(path)?;
+    let size = file.metadata()?.len();
+    let range = range
+        .map_or(Ok(0..size), |range| range.as_range(size))
+        .map_err(|error| ErrorKind::Corrupt.error(error.to_string()))?;
+    let mut bytes = Vec::with_capacity((range.end - range.start) as usize);
+    file.seek(SeekFrom::Start(range.start))?;
+    file.take(range.end - range.start).read_to_end(&mut bytes)?;
+    Ok(Chunk { offset: range.start, bytes: bytes.into() })
+}
+
+fn write_to_disk(path: &Path, contents: &mut impl Read) -> Result<()> {
+    path.parent().map(std::fs::create_dir_all).transpose()?;
+    let replacement = Replacement::begin(path)?;
+    std::io::copy(contents, &mut replacement.file())?;
+    replacement.finish()
+}
