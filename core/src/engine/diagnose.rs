@@ -74,6 +74,9 @@ pub(super) fn plainly(error: DataFusionError, state: &SessionState) -> Error {
         error.message = format!("There is no table function {name}");
         return error.hint("There are iceberg_scan, generate_series, range and unnest.");
     }
+    if let Some((_, call)) = error.message.split_once("No function matches the given name and argument types '") {
+        error.message = format!("No function matches {}", call.replacen('\'', "", 1));
+    }
     if error.message.contains("Correlated scalar subquery must be aggregated")
         || error.message.contains("logical expression ScalarSubquery")
     {

@@ -1,6 +1,6 @@
 //! Plans and starts the queries of one statement.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Fields, SchemaRef};
@@ -73,11 +73,12 @@ impl Planner {
     }
 
     pub(super) async fn plan_from(&self, place: &Place, mut query: Query, depth: usize) -> Result<LogicalPlan> {
-        sql::rewrite(&mut query)?;
+        sql::rewrite(&mut query, |name| self.state.scalar_functions().contains_key(name))?;
         let known_names = self.bind_sources(place, &mut query, depth).await?;
-        names::respell(&mut query, known_names);
+        names::respell(&mut query, known_names.all);
         let mut repairs = 0..MAX_REPAIRS;
         loop {
+            names::name_results(&mut query, &known_names.structs);
             let statement = Statement::Statement(Box::new(ast::Statement::Query(Box::new(query.clone()))));
             let error = match self.state.statement_to_plan(statement).await {
                 Ok(plan) => return Ok(plan),
@@ -94,7 +95,7 @@ impl Planner {
     }
 
     /// Loads the query's tables, all at once, and points the query at them. Returns their names and columns.
-    async fn bind_sources(&self, place: &Place, query: &mut Query, depth: usize) -> Result<Vec<String>> {
+    async fn bind_sources(&self, place: &Place, query: &mut Query, depth: usize) -> Result<KnownNames> {
         let mut factors = Vec::new();
         relations::each_table(query, |factor| {
             let original = factor.clone();
@@ -111,7 +112,7 @@ impl Planner {
             self.source(place, factor, depth).await.map_err(|error| error.at(factor.span().start))
         });
         let mut sources = futures::future::try_join_all(loads).await?.into_iter();
-        let mut known_names = Vec::new();
+        let mut known_names = KnownNames::default();
         relations::each_table(query, |factor| {
             let TableFactor::Table { name, alias, .. } = factor else { return Ok(()) };
             let Some(Source { provider, reference, name: short_name }) = sources.next().flatten() else {
@@ -130,7 +131,7 @@ impl Planner {
                 TableReference::bare(format!("{short_name}#{count}"))
             });
             *name = reference.to_vec().into_iter().map(|part| Ident::with_quote('"', part)).collect::<Vec<_>>().into();
-            known_names.extend(reference.to_vec().into_iter().chain([short_name]));
+            known_names.all.extend(reference.to_vec().into_iter().chain([short_name]));
             collect_names(provider.schema().fields(), &mut known_names);
             self.register(reference, provider)
         })?;
@@ -155,14 +156,22 @@ impl Planner {
     }
 }
 
-fn collect_names(fields: &Fields, names: &mut Vec<String>) {
+#[derive(Default)]
+struct KnownNames {
+    /// Of tables, columns and their fields.
+    all: Vec<String>,
+    structs: HashSet<String>,
+}
+
+fn collect_names(fields: &Fields, names: &mut KnownNames) {
     for field in fields {
-        names.push(field.name().clone());
+        names.all.push(field.name().clone());
         let mut inner = field.data_type();
         while let DataType::List(item) | DataType::Map(item, _) = inner {
             inner = item.data_type();
         }
         if let DataType::Struct(children) = inner {
+            names.structs.insert(field.name().clone());
             collect_names(children, names);
         }
     }

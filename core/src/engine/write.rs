@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use ::iceberg::TableCreation;
 use ::iceberg::spec::{NestedField, Schema};
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, Fields};
+use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, Float64Type};
 use datafusion::common::{Column, ScalarValue};
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
@@ -205,6 +205,11 @@ fn fit(array: &ArrayRef, target: &Field) -> Result<ArrayRef> {
     let (from, to) = (array.data_type(), target.data_type());
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     let fitted = match from {
+        &DataType::Decimal128(precision, _) if from == to => array
+            .as_primitive::<Decimal128Type>()
+            .validate_decimal_precision(precision)
+            .map(|()| Arc::clone(array))
+            .map_err(Error::from),
         _ if from == to => return Ok(Arc::clone(array)),
         _ if from.is_string() && types::is_uuid(target) => super::functions::parse_uuids(array),
         // Arrow would fill a struct's fields by position when their names differ.
@@ -216,11 +221,8 @@ fn fit(array: &ArrayRef, target: &Field) -> Result<ArrayRef> {
         let whole = cast_with_options(&fitted, from, &strict)?;
         let [whole, given] = [&whole, array].map(|values| arrow::compute::cast(values, &DataType::Float64));
         let (whole, given) = (whole?, given?);
-        use arrow::array::AsArray;
-        let mut pairs = whole
-            .as_primitive::<arrow::datatypes::Float64Type>()
-            .iter()
-            .zip(given.as_primitive::<arrow::datatypes::Float64Type>());
+
+        let mut pairs = whole.as_primitive::<Float64Type>().iter().zip(given.as_primitive::<Float64Type>());
         if let Some((_, Some(value))) = pairs.find(|(whole, given)| whole != given) {
             return Err(ErrorKind::Invalid
                 .error(format!("Column {} holds whole numbers, and {value} is not one", target.name()))

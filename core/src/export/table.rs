@@ -35,7 +35,7 @@ impl<W: Write> BoxedTable<W> {
             column.set_cell_alignment(CellAlignment::Right);
         }
         self.has_printed = true;
-        Ok(writeln!(self.out, "{table}")?)
+        Ok(self.out.write_all(format!("{table}\n").as_bytes())?)
     }
 }
 

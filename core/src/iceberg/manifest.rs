@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, StructArray};
 use arrow::datatypes::{DataType, Int32Type, Int64Type};
 use datafusion::common::ScalarValue;
 use futures::{StreamExt, TryStreamExt};
@@ -163,10 +163,6 @@ fn required<T>(value: Option<T>, name: &str) -> Result<T> {
     value.ok_or_else(|| ErrorKind::Corrupt.error(format!("an entry has no valid {name}")))
 }
 
-fn records(file: AvroFile) -> Result<Vec<StructArray>> {
-    file.batches()?.map(|batch| batch.map(RecordBatch::into)).collect()
-}
-
 pub(super) async fn load_list(table: &Table, snapshot: &Snapshot) -> Result<Arc<Vec<Arc<ManifestRef>>>> {
     if snapshot.key_id.is_some() {
         return Err(ErrorKind::Unsupported.error("Encrypted tables cannot be read"));
@@ -187,11 +183,9 @@ pub(super) async fn load_list(table: &Table, snapshot: &Snapshot) -> Result<Arc<
     let location = table.locate(path);
     let bytes = table.storage.read(&location).await?;
     let list = decoding(&location, || {
-        let batches = records(AvroFile::open(bytes)?)?;
-        let list: Vec<_> = batches
-            .iter()
-            .flat_map(|array| (0..array.len()).map(|row| list_entry(Cell { array, row })))
-            .collect::<Result<_>>()?;
+        let entries = StructArray::from(AvroFile::open(bytes)?.records()?);
+        let list =
+            (0..entries.len()).map(|row| list_entry(Cell { array: &entries, row })).collect::<Result<Vec<_>>>()?;
         if list.is_empty() && snapshot.total("added-data-files").is_some_and(|files| files > 0) {
             return Err(ErrorKind::Corrupt.error("it lists no manifests, but its snapshot added files"));
         }
@@ -251,63 +245,60 @@ async fn load_manifest(table: Arc<Table>, manifest: Arc<ManifestRef>) -> Result<
 fn parse_manifest(table: &Table, manifest: &ManifestRef, file: AvroFile) -> Result<(Vec<Arc<ContentFile>>, usize)> {
     let spec_id = manifest.spec_id.or_else(|| file.property("partition-spec-id")?.parse().ok()).unwrap_or(0);
     let partition_width = table.metadata.spec(spec_id)?.len();
-    let batches = records(file)?;
-    if batches.is_empty() && manifest.live_files().is_some_and(|files| files > 0) {
+    let batch = &StructArray::from(file.records()?);
+    if batch.is_empty() && manifest.live_files().is_some_and(|files| files > 0) {
         return Err(ErrorKind::Corrupt.error("it is empty, but the manifest list counts files in it"));
     }
-    let (mut files, mut size) = (Vec::new(), 0);
-    for batch in &batches {
-        let data_files =
-            required(batch.column_by_name("data_file").and_then(|column| column.as_struct_opt()), "data_file")?;
-        let maps = ["null_value_counts", "nan_value_counts", "lower_bounds", "upper_bounds"]
-            .map(|name| data_files.column_by_name(name).cloned());
-        size += memory_size(maps.iter().flatten()) + batch.len() * 2 * size_of::<ContentFile>();
-        let [null_counts, nan_counts, lower_bounds, upper_bounds] = maps;
-        let metrics = Arc::new(Metrics { null_counts, nan_counts, lower_bounds, upper_bounds });
-        let partitions = data_files
-            .column_by_name("partition")
-            .and_then(|column| column.as_struct_opt())
-            .map_or(&[][..], StructArray::columns);
-        if partitions.len() != partition_width {
-            return Err(ErrorKind::Corrupt.error(format!("its partition values do not fit partition spec {spec_id}")));
+    let mut files = Vec::with_capacity(batch.len());
+    let data_files =
+        required(batch.column_by_name("data_file").and_then(|column| column.as_struct_opt()), "data_file")?;
+    let maps = ["null_value_counts", "nan_value_counts", "lower_bounds", "upper_bounds"]
+        .map(|name| data_files.column_by_name(name).cloned());
+    let size = memory_size(maps.iter().flatten()) + batch.len() * 2 * size_of::<ContentFile>();
+    let [null_counts, nan_counts, lower_bounds, upper_bounds] = maps;
+    let metrics = Arc::new(Metrics { null_counts, nan_counts, lower_bounds, upper_bounds });
+    let partitions = data_files
+        .column_by_name("partition")
+        .and_then(|column| column.as_struct_opt())
+        .map_or(&[][..], StructArray::columns);
+    if partitions.len() != partition_width {
+        return Err(ErrorKind::Corrupt.error(format!("its partition values do not fit partition spec {spec_id}")));
+    }
+    for row in 0..batch.len() {
+        let (entry, file) = (Cell { array: batch, row }, Cell { array: data_files, row });
+        if required(entry.integer_at("status").filter(|status| (0..=DELETED).contains(status)), "status")? == DELETED {
+            continue;
         }
-        for row in 0..batch.len() {
-            let (entry, file) = (Cell { array: batch, row }, Cell { array: data_files, row });
-            if required(entry.integer_at("status").filter(|status| (0..=DELETED).contains(status)), "status")?
-                == DELETED
-            {
-                continue;
-            }
-            let unsigned = |name| file.integer_at(name).and_then(|value| u64::try_from(value).ok());
-            files.push(Arc::new(ContentFile {
-                content: match file.integer_at("content").unwrap_or(0) {
-                    0 => Content::Data,
-                    1 => Content::PositionDeletes,
-                    2 => Content::EqualityDeletes,
-                    other => {
-                        return Err(ErrorKind::Unsupported
-                            .error(format!("it lists a file of the unknown content type {other}")));
-                    }
-                },
-                path: required(file.text_at("file_path"), "file_path")?,
-                format: required(file.text_at("file_format"), "file_format")?.to_uppercase(),
-                spec_id,
-                partition: partitions
-                    .iter()
-                    .map(|column| Ok(values::encode(&ScalarValue::try_from_array(column, row)?)))
-                    .collect::<Result<_>>()?,
-                rows: required(unsigned("record_count"), "record_count")?,
-                size: required(unsigned("file_size_in_bytes"), "file_size_in_bytes")?,
-                sequence_number: entry.integer_at("sequence_number").unwrap_or(manifest.sequence_number),
-                equality_ids: file.list_at("equality_ids").filter_map(Cell::integer).map(|id| id as i32).collect(),
-                referenced_data_file: file.text_at("referenced_data_file"),
-                blob: unsigned("content_offset")
-                    .zip(unsigned("content_size_in_bytes"))
-                    .map(|(start, length)| start..start + length),
-                metrics: Arc::clone(&metrics),
-                row,
-            }));
-        }
+        let unsigned = |name| file.integer_at(name).and_then(|value| u64::try_from(value).ok());
+        files.push(Arc::new(ContentFile {
+            content: match file.integer_at("content").unwrap_or(0) {
+                0 => Content::Data,
+                1 => Content::PositionDeletes,
+                2 => Content::EqualityDeletes,
+                other => {
+                    return Err(
+                        ErrorKind::Unsupported.error(format!("it lists a file of the unknown content type {other}"))
+                    );
+                }
+            },
+            path: required(file.text_at("file_path"), "file_path")?,
+            format: required(file.text_at("file_format"), "file_format")?.to_uppercase(),
+            spec_id,
+            partition: partitions
+                .iter()
+                .map(|column| Ok(values::encode(&ScalarValue::try_from_array(column, row)?)))
+                .collect::<Result<_>>()?,
+            rows: required(unsigned("record_count"), "record_count")?,
+            size: required(unsigned("file_size_in_bytes"), "file_size_in_bytes")?,
+            sequence_number: entry.integer_at("sequence_number").unwrap_or(manifest.sequence_number),
+            equality_ids: file.list_at("equality_ids").filter_map(Cell::integer).map(|id| id as i32).collect(),
+            referenced_data_file: file.text_at("referenced_data_file"),
+            blob: unsigned("content_offset")
+                .zip(unsigned("content_size_in_bytes"))
+                .map(|(start, length)| start..start + length),
+            metrics: Arc::clone(&metrics),
+            row,
+        }));
     }
     Ok((files, size))
 }

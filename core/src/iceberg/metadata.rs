@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
 
-use ::iceberg::spec::{NameMapping, NestedField, NestedFieldRef, Transform, Type};
+use ::iceberg::spec::{MappedField, NameMapping, NestedField, NestedFieldRef, Transform, Type};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::Value;
@@ -172,6 +172,11 @@ impl Metadata {
             .map(serde_json::from_str)
             .transpose()?;
 
+        // Some migrations from Hive number the mapping's nested fields differently from the schema's.
+        let name_mapping = name_mapping.filter(|mapping: &NameMapping| {
+            schemas.values().all(|fields: &Vec<_>| agrees(mapping.fields().iter(), fields, fields))
+        });
+
         let metadata = Self {
             json,
             format_version: stored.format_version,
@@ -249,6 +254,34 @@ impl Metadata {
         }
         search(self.current_fields(), id).or_else(|| self.schemas.values().rev().find_map(|fields| search(fields, id)))
     }
+}
+
+pub(super) fn children(field: &NestedField) -> Vec<NestedFieldRef> {
+    match &*field.field_type {
+        Type::Struct(inner) => inner.fields().to_vec(),
+        Type::List(list) => vec![NestedFieldRef::clone(&list.element_field)],
+        Type::Map(map) => [&map.key_field, &map.value_field].map(NestedFieldRef::clone).into(),
+        Type::Primitive(_) | Type::Variant(_) => Vec::new(),
+    }
+}
+
+/// Whether each mapped id is either among `siblings` or nowhere in `schema`. Fields never change parents.
+fn agrees<'a>(
+    mut mapping: impl Iterator<Item = &'a MappedField>,
+    siblings: &[NestedFieldRef],
+    schema: &[NestedFieldRef],
+) -> bool {
+    fn holds(fields: &[NestedFieldRef], id: i32) -> bool {
+        fields.iter().any(|field| field.id == id || holds(&children(field), id))
+    }
+    mapping.all(|mapped| match siblings.iter().find(|field| Some(field.id) == mapped.field_id()) {
+        Some(field) => agrees(
+            mapped.fields().iter().map(|child| &**child).collect::<Vec<_>>().into_iter(),
+            &children(field),
+            schema,
+        ),
+        None => !mapped.field_id().is_some_and(|id| holds(schema, id)),
+    })
 }
 
 /// Swaps each type that `iceberg` cannot parse for one that reads the same bytes, or for

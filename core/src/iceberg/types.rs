@@ -178,12 +178,6 @@ pub fn column_type_name(column: &Field) -> String {
     }
 }
 
-pub(crate) fn is_readable(field_type: &Type) -> bool {
-    match field_type {
-        Type::Primitive(_) => true,
-        Type::Struct(inner) => inner.fields().iter().all(|field| is_readable(&field.field_type)),
-        Type::List(list) => is_readable(&list.element_field.field_type),
-        Type::Map(map) => is_readable(&map.key_field.field_type) && is_readable(&map.value_field.field_type),
-        Type::Variant(_) => false,
-    }
+pub(crate) fn is_readable(field: &NestedField) -> bool {
+    !field.field_type.is_variant() && super::metadata::children(field).iter().all(|child| is_readable(child))
 }

@@ -70,7 +70,7 @@ pub(crate) async fn table_info(planner: &Planner, name: &TableName) -> Result<Ta
     let unreadable: Vec<_> = metadata
         .current_fields()
         .iter()
-        .filter(|field| !types::is_readable(&field.field_type))
+        .filter(|field| !types::is_readable(field))
         .map(|field| quote_name(&field.name))
         .collect();
     let updated =

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Schema, SchemaRef};
 
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::sql::names;
 
 pub(crate) fn plain_schema(schema: &Schema) -> SchemaRef {
@@ -36,6 +36,17 @@ fn plain_field(field: &Field) -> Field {
 }
 
 pub(crate) fn plain_batch(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    // Decimal arithmetic stops at 128 bits, a little beyond 38 digits, and the extra digit would be cut off.
+    let widest = batch
+        .columns()
+        .iter()
+        .filter_map(|column| column.as_primitive_opt::<Decimal128Type>())
+        .filter(|column| column.precision() == 38);
+    if widest.into_iter().any(|column| column.validate_decimal_precision(38).is_err()) {
+        return Err(ErrorKind::Invalid
+            .error("Overflow: a decimal has more than 38 digits")
+            .hint("Cast to double first."));
+    }
     let columns = batch
         .columns()
         .iter()

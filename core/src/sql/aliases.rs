@@ -85,9 +85,9 @@ const ALIASES: &[(&str, usize, &str)] = &[
     ("date_add dateAdd", 3, "$3 + CAST(CAST($2 AS varchar) || ' ' || $1 AS interval)"),
     ("addDays", 2, "$1 + CAST(CAST($2 AS varchar) || ' day' AS interval)"),
     ("date_format formatDateTime", 2, "to_char($1, mysql_pattern($2))"),
-    ("date_parse", 2, "to_timestamp_micros($1, mysql_pattern($2))"),
+    ("date_parse", 2, "CAST(to_timestamp_micros($1, mysql_pattern($2)) AS timestamp)"),
     ("strftime", 2, "to_char($1, strftime_pattern($2))"),
-    ("strptime", 2, "to_timestamp_micros($1, strftime_pattern($2))"),
+    ("strptime", 2, "CAST(to_timestamp_micros($1, strftime_pattern($2)) AS timestamp)"),
     ("to_char", 2, "to_char($1, chrono_pattern($2))"),
     // Text
     ("lengthUTF8", 1, "character_length($1)"),

@@ -1,12 +1,11 @@
 //! Clauses that the parser accepts and DataFusion would ignore or reject: each is rewritten or refused.
 
-use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use super::ast::{
     Expr, GroupByExpr, GroupByWithModifier, Ident, Join, JoinConstraint, JoinOperator, LimitClause, OrderBy,
-    OrderByExpr, OrderByKind, Query, Select, SelectFlavor, SelectItem, SetExpr, Spanned, TableFactor, TableWithJoins,
-    Value, VisitorMut, WildcardAdditionalOptions, WindowType,
+    OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr, Spanned, TableFactor, TableWithJoins, Value,
+    VisitorMut, WildcardAdditionalOptions, WindowType,
 };
 use super::{flow, template, unsupported};
 use crate::error::{Error, ErrorKind, Result};
@@ -200,10 +199,6 @@ fn rewrite_select(select: &mut Select) -> Result<()> {
         (has_renaming_star, "RENAME or ILIKE after *", ""),
         (select.from.iter().flat_map(|from| &from.joins).any(|join| join.global), "GLOBAL JOIN", "Remove GLOBAL."),
     ])?;
-    if select.flavor == SelectFlavor::FromFirstNoSelect {
-        select.flavor = SelectFlavor::Standard;
-        select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
-    }
     if select.projection.is_empty() {
         return Err(ErrorKind::Invalid.error("SELECT needs at least one column"));
     }
@@ -240,42 +235,19 @@ fn group_modifiers(group_by: &mut GroupByExpr) -> Result<()> {
     Ok(())
 }
 
-/// Names each computed column by its own text, and sets repeated names apart.
+/// Names each computed column by its own text.
 fn name_columns(items: &mut [SelectItem]) {
-    let has_plain_star = items.iter().any(|item| matches!(item, SelectItem::Wildcard(options) if options.opt_exclude.is_none() && options.opt_except.is_none()));
-    let mut taken = HashSet::new();
     for item in items {
-        let (expr, name, is_named) = match item {
-            SelectItem::ExprWithAlias { expr, alias } => (expr, alias.value.clone(), true),
-            SelectItem::UnnamedExpr(expr) => match &*expr {
-                Expr::Identifier(column) => {
-                    let name = column.value.clone();
-                    taken.extend(
-                        has_plain_star
-                            .then(|| name.to_lowercase())
-                            .into_iter()
-                            .chain(has_plain_star.then(|| name.clone())),
-                    );
-                    (expr, name, true)
-                }
-                Expr::CompoundIdentifier(_) if taken.insert(expr.to_string()) && !has_plain_star => continue,
-                Expr::CompoundIdentifier(parts) => {
-                    let name = parts.last().map(|part| part.value.clone()).unwrap_or_default();
-                    taken.insert(name.clone());
-                    (expr, name, true)
-                }
-                // Unnesting a struct gives several columns, which one name cannot cover.
-                Expr::Function(function) if function.name.to_string().eq_ignore_ascii_case("unnest") => continue,
-                other => {
-                    let name = other.to_string();
-                    (expr, name, false)
-                }
-            },
-            _ => continue,
-        };
-        let unique = super::names::unique(&name, &mut taken);
-        if !is_named || unique != name {
-            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('"', unique) };
+        match item {
+            SelectItem::UnnamedExpr(Expr::Identifier(_) | Expr::CompoundIdentifier(_)) => {}
+            // Unnesting a struct gives several columns, which one name cannot cover.
+            SelectItem::UnnamedExpr(Expr::Function(function))
+                if function.name.to_string().eq_ignore_ascii_case("unnest") => {}
+            SelectItem::UnnamedExpr(expr) => {
+                *item =
+                    SelectItem::ExprWithAlias { alias: Ident::with_quote('"', expr.to_string()), expr: expr.clone() }
+            }
+            _ => {}
         }
     }
 }

@@ -1,17 +1,48 @@
 //! Rewrites single expressions: aliased functions, and operators that DataFusion reads differently.
 
+use std::ops::ControlFlow;
+
 use super::ast::{
     BinaryOperator, CaseWhen, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
-    Spanned, Value, visit_expressions_mut,
+    Spanned, Value, visit_expressions, visit_expressions_mut,
 };
 use super::{aliases, finished, flow, template, unsupported};
 use crate::error::{ErrorKind, Result};
 
-pub(super) fn expression(expr: &mut Expr) -> Result<()> {
+const MAX_PARTS: usize = 20_000;
+
+pub(super) fn expression(expr: &mut Expr, is_scalar: impl Fn(&str) -> bool) -> Result<()> {
     if let Some(rewritten) = rewritten(expr).map_err(|error| error.at(expr.span().start))? {
+        // A meaning may use an argument twice, which doubles the size at each level of nesting.
+        if !is_small(&rewritten) {
+            return Err(ErrorKind::Invalid.error("An expression is too large once its functions are written out"));
+        }
         *expr = rewritten;
     }
-    Ok(())
+    match expr {
+        Expr::Function(function) if has_modifiers(function) && is_scalar(&function.name.to_string().to_lowercase()) => {
+            Err(ErrorKind::Invalid
+                .error("DISTINCT, ORDER BY, FILTER and OVER go only with aggregate and window functions")
+                .at(function.name.span().start))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn is_small(expr: &Expr) -> bool {
+    let mut parts = 0..MAX_PARTS;
+    visit_expressions(expr, |_| parts.next().map_or(ControlFlow::Break(()), |_| ControlFlow::Continue(())))
+        .is_continue()
+}
+
+fn has_modifiers(call: &Function) -> bool {
+    let has_clauses = matches!(&call.args, FunctionArguments::List(list) if !list.clauses.is_empty());
+    has_clauses
+        || is_distinct(call)
+        || call.filter.is_some()
+        || call.over.is_some()
+        || call.null_treatment.is_some()
+        || !call.within_group.is_empty()
 }
 
 fn rewritten(expr: &Expr) -> Result<Option<Expr>> {
@@ -145,12 +176,6 @@ fn carry_modifiers(written: &Function, meaning: &mut Expr) -> Result<()> {
         FunctionArguments::List(list) => &list.clauses[..],
         _ => &[],
     };
-    let is_plain = clauses.is_empty()
-        && !is_distinct(written)
-        && written.filter.is_none()
-        && written.over.is_none()
-        && written.null_treatment.is_none()
-        && written.within_group.is_empty();
     let refusal = || unsupported(format!("This form of {}", written.name));
     let Expr::Function(Function {
         name,
@@ -162,7 +187,7 @@ fn carry_modifiers(written: &Function, meaning: &mut Expr) -> Result<()> {
         ..
     }) = meaning
     else {
-        return if is_plain { Ok(()) } else { Err(refusal()) };
+        return if has_modifiers(written) { Err(refusal()) } else { Ok(()) };
     };
     // Over a window, `first_value` is another function, which takes neither an order nor a filter.
     if !list.clauses.is_empty() && (written.over.is_some() || !clauses.is_empty()) {

@@ -2,12 +2,14 @@
 
 mod aliases;
 mod clauses;
+mod dialect;
 mod expand;
 pub(crate) mod names;
 mod parse;
 pub(crate) mod relations;
 mod statement;
 mod time_travel;
+mod tokens;
 
 use std::ops::ControlFlow;
 
@@ -23,10 +25,10 @@ pub(crate) use statement::{Action, CreateTable, Insert, Name, Statement};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Applies or refuses every clause and function that DataFusion would ignore or does not have.
-pub(crate) fn rewrite(query: &mut ast::Query) -> Result<()> {
+pub(crate) fn rewrite(query: &mut ast::Query, is_scalar: impl Fn(&str) -> bool) -> Result<()> {
     use ast::VisitMut;
     finished(query.visit(&mut clauses::Clauses))?;
-    finished(ast::visit_expressions_mut(query, |expr| flow(expand::expression(expr))))
+    finished(ast::visit_expressions_mut(query, |expr| flow(expand::expression(expr, &is_scalar))))
 }
 
 /// A name as it must be typed: in double quotes unless it is plain.
@@ -89,7 +91,7 @@ impl From<ParserError> for Error {
     fn from(error: ParserError) -> Self {
         let (ParserError::ParserError(text) | ParserError::TokenizerError(text)) = &error else {
             return ErrorKind::Invalid
-                .error(format!("The statement is nested more than {} levels deep", parse::MAX_NESTING));
+                .error(format!("The statement is nested more than {} levels deep", tokens::MAX_NESTING));
         };
         // The parser gives the position only as part of its message.
         let located = text.rsplit_once(" at Line: ").and_then(|(message, place)| {

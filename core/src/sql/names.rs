@@ -43,6 +43,42 @@ pub(crate) fn respell(query: &mut Query, known: impl IntoIterator<Item = String>
     });
 }
 
+/// Sets repeated result names apart, and names a struct's field by its last part.
+pub(crate) fn name_results(query: &mut Query, struct_names: &HashSet<String>) {
+    let _ = query.visit(&mut ResultNames(struct_names));
+}
+
+struct ResultNames<'a>(&'a HashSet<String>);
+
+impl VisitorMut for ResultNames<'_> {
+    type Break = ();
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        let is_whole = |item: &SelectItem| matches!(item, SelectItem::Wildcard(options) if options.opt_exclude.is_none() && options.opt_except.is_none());
+        let (has_every_column, mut taken) = (select.projection.iter().any(is_whole), HashSet::new());
+        for item in &mut select.projection {
+            let (expr, name, is_field) = match &*item {
+                SelectItem::ExprWithAlias { expr, alias } => (expr, &alias.value, false),
+                SelectItem::UnnamedExpr(expr @ Expr::Identifier(name)) => (expr, &name.value, false),
+                SelectItem::UnnamedExpr(expr @ Expr::CompoundIdentifier(parts))
+                    if let [.., outer, name] = &parts[..] =>
+                {
+                    (expr, &name.value, self.0.contains(&outer.value))
+                }
+                _ => continue,
+            };
+            if has_every_column && !is_field && matches!(item, SelectItem::UnnamedExpr(_)) {
+                taken.insert(name.clone());
+            }
+            let unique = unique(name, &mut taken);
+            if is_field || unique != *name {
+                *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('"', unique) };
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}
+
 /// A column that the planner could not find.
 pub(crate) struct Missing {
     pub name: String,
@@ -140,10 +176,7 @@ impl VisitorMut for InlineAlias<'_> {
 
 /// A second copy of `random()` would be another number, and an alias cannot be made of itself.
 fn can_repeat(meaning: &Expr, alias: &Ident) -> bool {
-    const MAX_PARTS: usize = 10_000;
-    let mut parts = 0;
     let blocks = |expr: &Expr| {
-        parts += 1;
         let is_unsafe = match expr {
             Expr::Function(function) => {
                 ["random", "rand", "uuid"].contains(&function.name.to_string().to_lowercase().as_str())
@@ -151,9 +184,9 @@ fn can_repeat(meaning: &Expr, alias: &Ident) -> bool {
             Expr::Identifier(name) => name.value.eq_ignore_ascii_case(&alias.value),
             _ => false,
         };
-        if is_unsafe || parts > MAX_PARTS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if is_unsafe { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
-    visit_expressions(meaning, blocks).is_continue()
+    super::expand::is_small(meaning) && visit_expressions(meaning, blocks).is_continue()
 }
 
 /// Collects the names that the query itself defines.

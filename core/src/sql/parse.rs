@@ -9,11 +9,10 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Toke
 use super::ast::{Ident, Query};
 use super::statement::{Action, ColumnDefinition, CreateTable, Insert, Name, Statement};
 use super::time_travel::TimeTravel;
+use super::tokens::{check_depth, complete_from_first, is_word, parser};
 use super::{select_all, unsupported};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 
-pub(super) const MAX_NESTING: usize = 200;
-const MAX_CHAIN: usize = 2000;
 const MAX_SCRIPT_BYTES: usize = 16 << 20;
 
 pub(crate) fn parse_script(sql: &str) -> Result<Vec<Statement>> {
@@ -28,16 +27,12 @@ pub(crate) fn parse_script(sql: &str) -> Result<Vec<Statement>> {
     statements.map(|tokens| parse_statement(tokens.to_vec())).collect()
 }
 
-pub(super) fn parser(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
-    Parser::new(&GenericDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens)
-}
-
 fn parse_statement(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {
     let (start, end) = (tokens[0].span.start, tokens[tokens.len() - 1].span.end);
     check_depth(&tokens)?;
     let outfile = take_outfile(&mut tokens)?;
     let time_travel = TimeTravel::extract(&mut tokens)?;
-    let mut reader = Reader { parser: parser(tokens), time_travel };
+    let mut reader = Reader { parser: parser(complete_from_first(tokens)), time_travel };
     // Only the end of the input has no position of its own.
     let action = reader
         .action()
@@ -51,40 +46,6 @@ fn parse_statement(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {
     Ok(Statement { action, start })
 }
 
-/// A chain such as `a + b + …` parses without recursion, but gives a tree as deep as it is long.
-fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
-    // For each open bracket, its set operations and the operators of its current expression.
-    let mut levels = vec![(0, 0)];
-    for TokenWithSpan { token, span } in tokens {
-        let last = levels.len() - 1;
-        match token {
-            Token::LParen | Token::LBracket | Token::LBrace => levels.push((0, 0)),
-            Token::RParen | Token::RBracket | Token::RBrace => levels.truncate(last.max(1)),
-            Token::Comma => levels[last].1 = 0,
-            Token::Word(word) => match word.keyword {
-                UNION | EXCEPT | INTERSECT | JOIN => levels[last] = (levels[last].0 + 1, 0),
-                WHEN | THEN | SELECT | WHERE => levels[last].1 = 0,
-                AND | OR | XOR | IS | LIKE | ILIKE | IN | AT | COLLATE => levels[last].1 += 1,
-                _ => {}
-            },
-            Token::Number(..) | Token::SingleQuotedString(_) | Token::Period => {}
-            _ => levels[last].1 += 1,
-        }
-        if levels.len() > MAX_NESTING {
-            return Err(Error::from(ParserError::RecursionLimitExceeded).at(span.start));
-        }
-        if levels.iter().map(|(sets, operators)| sets + operators).sum::<usize>() > MAX_CHAIN {
-            let error = ErrorKind::Invalid.error(format!("The statement chains more than {MAX_CHAIN} operators"));
-            return Err(error.hint("Use IN (…) or VALUES for long lists.").at(span.start));
-        }
-    }
-    Ok(())
-}
-
-pub(super) fn is_word(token: &TokenWithSpan, text: &str) -> bool {
-    matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text))
-}
-
 /// Removes a closing `INTO OUTFILE 'path' [FORMAT name]`.
 fn take_outfile(tokens: &mut Vec<TokenWithSpan>) -> Result<Option<(String, Option<String>)>> {
     let Some(index) = tokens.windows(2).position(|pair| is_word(&pair[0], "INTO") && is_word(&pair[1], "OUTFILE"))
@@ -94,7 +55,7 @@ fn take_outfile(tokens: &mut Vec<TokenWithSpan>) -> Result<Option<(String, Optio
     let mut reader =
         Reader { parser: parser(tokens.split_off(index).split_off(2)), time_travel: TimeTravel::default() };
     let path = reader.text()?;
-    let format = reader.has(&[FORMAT]).then(|| reader.parser.parse_literal_string()).transpose()?;
+    let format = reader.has(&[FORMAT]).then(|| reader.word()).transpose()?;
     reader.finish()?;
     Ok(Some((path, format)))
 }
@@ -152,6 +113,11 @@ impl Reader {
             Token::SingleQuotedString(_) => Ok(self.parser.parse_literal_string()?),
             _ => self.expected("text in single quotes"),
         }
+    }
+
+    /// A name, with or without quotes of any kind.
+    fn word(&mut self) -> Result<String> {
+        Ok(self.parser.parse_identifier()?.value)
     }
 
     fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
@@ -335,11 +301,11 @@ impl Reader {
         self.parser.expect_keyword(TO)?;
         let (path, mut format) = (self.text()?, None);
         if self.has(&[STORED, AS]) {
-            format = Some(self.parser.parse_literal_string()?);
+            format = Some(self.word()?);
         } else if self.has(&[WITH]) || !self.is_at_end() {
             self.list(|reader| {
                 match (reader.has(&[FORMAT]), reader.here()) {
-                    (true, _) => format = Some(reader.parser.parse_literal_string()?),
+                    (true, _) => format = Some(reader.word()?),
                     // A header is always written.
                     _ if reader.has(&[HEADER]) => _ = reader.has(&[TRUE]),
                     (_, here) => {

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use super::ast::{Query, Spanned, TableFactor, TableVersion, VisitMut, VisitorMut};
-use super::parse::{is_word, parser};
+use super::tokens::{is_word, parser};
 use crate::error::{ErrorKind, Result};
 
 struct Clause {

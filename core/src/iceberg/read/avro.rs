@@ -1,18 +1,19 @@
 //! Avro container files, decoded by `arrow-avro`.
 //!
 //! That decoder fails on a record without fields, which every unpartitioned manifest has, ends
-//! quietly at a cut, and loops when a block's count is too low. So the container is checked and
-//! framed again here.
+//! quietly at a cut, and loops when a block's count is too low. So the container is checked here,
+//! and handed to it as one plain block.
 
-use std::io::Cursor;
+use std::io::Read;
 
+use arrow::array::RecordBatch;
 use arrow_avro::reader::ReaderBuilder;
 use bytes::{Buf, Bytes};
 use prost::encoding::{decode_varint, encode_varint};
 use serde_json::Value;
 
 use super::ids::FileIds;
-use super::{BATCH_ROWS, Batches};
+
 use crate::error::{Error, ErrorKind, Result};
 
 const MAGIC: &[u8] = b"Obj\x01";
@@ -63,35 +64,44 @@ impl AvroFile {
         ids(&self.schema)
     }
 
-    pub fn batches(mut self) -> Result<Batches> {
+    pub fn records(mut self) -> Result<RecordBatch> {
+        let mut data = Vec::new();
+        self.blocks.iter().try_for_each(|block| decompress(self.property("avro.codec"), block, &mut data))?;
         simplify(&mut self.schema);
         let mut framed = MAGIC.to_vec();
-        put_length(&mut framed, 2);
-        for text in
-            ["avro.schema", &self.schema.to_string(), "avro.codec", self.property("avro.codec").unwrap_or("null")]
-        {
+        put_length(&mut framed, 1);
+        for text in ["avro.schema", &self.schema.to_string()] {
             put_length(&mut framed, text.len());
             framed.extend(text.as_bytes());
         }
         put_length(&mut framed, 0);
         framed.extend(&self.sync[..]);
-        for block in &self.blocks {
-            put_length(&mut framed, i32::MAX as usize);
-            put_length(&mut framed, block.len());
-            framed.extend(&block[..]);
-            framed.extend(&self.sync[..]);
-        }
-        let mut reader = ReaderBuilder::new().with_batch_size(BATCH_ROWS).build(Cursor::new(framed))?;
-        let mut missing = Some(self.rows);
-        Ok(Box::new(std::iter::from_fn(move || {
-            let miscounted = || ErrorKind::Corrupt.error("its blocks do not hold the rows they declare");
-            let Some(batch) = reader.next() else {
-                return missing.take().filter(|rows| *rows > 0).map(|_| Err(miscounted()));
-            };
-            missing = missing?.checked_sub(batch.as_ref().map_or(0, |batch| batch.num_rows() as u64));
-            Some(missing.ok_or_else(miscounted).and(batch.map_err(Error::from)))
-        })))
+        // The batch size stops the decoder at the declared count; whatever follows is an error.
+        put_length(&mut framed, i32::MAX as usize);
+        put_length(&mut framed, data.len());
+        let miscounted = || ErrorKind::Corrupt.error("its blocks do not hold the rows they declare");
+        let rows = usize::try_from(self.rows).ok().filter(|rows| *rows <= data.len()).ok_or_else(miscounted)?;
+        let source = Read::chain(Read::chain(&framed[..], &data[..]), &self.sync[..]);
+        let mut reader = ReaderBuilder::new().with_batch_size(rows.max(1)).build(source)?;
+        let batch = reader.next().transpose()?.unwrap_or_else(|| RecordBatch::new_empty(reader.schema()));
+        if batch.num_rows() == rows && reader.next().is_none() { Ok(batch) } else { Err(miscounted()) }
     }
+}
+
+fn decompress(codec: Option<&str>, block: &[u8], out: &mut Vec<u8>) -> Result<()> {
+    match codec.unwrap_or("null") {
+        "null" => out.extend(block),
+        "deflate" => _ = flate2::bufread::DeflateDecoder::new(block).read_to_end(out)?,
+        "zstandard" => zstd::stream::copy_decode(block, out)?,
+        "snappy" => {
+            let (packed, checksum) = block.split_last_chunk().ok_or_else(cut_short)?;
+            let plain = snap::raw::Decoder::new().decompress_vec(packed).ok();
+            let plain = plain.filter(|plain| crc32fast::hash(plain) == u32::from_be_bytes(*checksum));
+            out.extend(plain.ok_or_else(|| ErrorKind::Corrupt.error("a block fails its checksum"))?);
+        }
+        other => return Err(ErrorKind::Unsupported.error(format!("the Avro codec {other} is not supported"))),
+    }
+    Ok(())
 }
 
 fn cut_short() -> Error {
@@ -116,36 +126,29 @@ fn put_length(out: &mut Vec<u8>, length: usize) {
     encode_varint((length as u64) << 1, out);
 }
 
-/// Turns empty records into `null`, which also takes no bytes, and drops what decoding does not need.
+/// Drops empty records, which take no bytes, and the attributes that decoding does not need.
 fn simplify(schema: &mut Value) {
+    const NEEDED: [&str; 11] = [
+        "type",
+        "name",
+        "namespace",
+        "fields",
+        "items",
+        "values",
+        "symbols",
+        "size",
+        "logicalType",
+        "precision",
+        "scale",
+    ];
     match schema {
-        Value::Object(record) if record.get("fields").and_then(Value::as_array).is_some_and(Vec::is_empty) => {
-            *schema = "null".into()
-        }
         Value::Object(node) => {
-            node.retain(|key, _| {
-                matches!(
-                    key.as_str(),
-                    "type"
-                        | "name"
-                        | "namespace"
-                        | "fields"
-                        | "items"
-                        | "values"
-                        | "symbols"
-                        | "size"
-                        | "logicalType"
-                        | "precision"
-                        | "scale"
-                )
-            });
+            node.retain(|key, _| NEEDED.contains(&key.as_str()));
             node.values_mut().for_each(simplify);
         }
-        Value::Array(branches) => {
-            branches.iter_mut().for_each(simplify);
-            if branches[..] == ["null", "null"] {
-                *schema = "null".into();
-            }
+        Value::Array(items) => {
+            items.retain(|field| !field["type"]["fields"].as_array().is_some_and(Vec::is_empty));
+            items.iter_mut().for_each(simplify);
         }
         _ => {}
     }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use ::iceberg::spec::{MappedField, NestedFieldRef, Type};
+use ::iceberg::spec::{MappedField, NestedFieldRef};
 
 use crate::error::{ErrorKind, Result};
-use crate::iceberg::metadata::Metadata;
+use crate::iceberg::metadata::{Metadata, children};
 
 /// A tree in the shape of the decoded arrays. A list has one child, a map has two.
 #[derive(Clone, Debug, Default)]
@@ -79,11 +79,5 @@ impl FileIds {
 }
 
 fn mapped(field: &NestedFieldRef) -> MappedField {
-    let children = match &*field.field_type {
-        Type::Struct(inner) => inner.fields().iter().map(mapped).collect(),
-        Type::List(list) => vec![mapped(&list.element_field)],
-        Type::Map(map) => vec![mapped(&map.key_field), mapped(&map.value_field)],
-        Type::Primitive(_) | Type::Variant(_) => Vec::new(),
-    };
-    MappedField::new(Some(field.id), vec![field.name.clone()], children)
+    MappedField::new(Some(field.id), vec![field.name.clone()], children(field).iter().map(mapped).collect())
 }

@@ -54,7 +54,9 @@ pub(super) fn read_whole(
         }
         "AVRO" => {
             let avro = avro::AvroFile::open(bytes)?;
-            (avro.ids().or_by_name(metadata)?, avro.batches()?)
+            let (ids, all) = (avro.ids().or_by_name(metadata)?, avro.records()?);
+            let starts = (0..all.num_rows()).step_by(BATCH_ROWS);
+            (ids, Box::new(starts.map(move |start| Ok(all.slice(start, BATCH_ROWS.min(all.num_rows() - start))))))
         }
         "ORC" => {
             let ids = orc::ids(&bytes)?.or_by_name(metadata)?;

@@ -43,7 +43,7 @@ impl IcebergProvider {
 
     fn readable_column(&self, index: usize) -> Result<Wanted> {
         let field = &self.columns[index].field;
-        if is_readable(&field.field_type) {
+        if is_readable(field) {
             return Ok(self.columns[index].clone());
         }
         let declared = self.table.metadata.type_name(field);

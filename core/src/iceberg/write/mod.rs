@@ -26,12 +26,8 @@ pub(crate) fn strict_metadata(table: &Table) -> Result<Arc<TableMetadata>> {
     }
     let metadata: TableMetadata = serde_json::from_slice(&table.metadata.json)
         .map_err(|error| refusal(format!("its metadata departs from the specification ({error})")))?;
-    if let Some(field) = metadata
-        .current_schema()
-        .as_struct()
-        .fields()
-        .iter()
-        .find(|field| !super::types::is_readable(&field.field_type))
+    if let Some(field) =
+        metadata.current_schema().as_struct().fields().iter().find(|field| !super::types::is_readable(field))
     {
         return Err(refusal(format!("column {} is a variant", field.name)));
     }
