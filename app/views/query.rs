@@ -38,7 +38,7 @@ pub fn query_ui(ui: &mut Ui, cx: &mut Cx, id: egui::Id, query: &mut QueryTab, ru
     let height = ui.available_height();
     let editor = Panel::top("editor")
         .resizable(true)
-        .default_size((height * 0.46).min(390.0))
+        .default_size((height * 0.48).min(390.0))
         .size_range(60.0..=(height - 110.0).max(60.0));
     editor.frame(Frame::new().fill(colors.canvas)).show(ui, |ui| {
         let error =

@@ -161,6 +161,7 @@ fn apply(style: &mut Style, colors: &Palette) {
     spacing.button_padding = vec2(11.0, 5.0);
     spacing.interact_size = vec2(CONTROL_HEIGHT, CONTROL_HEIGHT);
     spacing.menu_margin = Margin::same(5);
+    spacing.scroll.foreground_color = false;
     spacing.icon_width = 16.0;
     spacing.icon_spacing = 8.0;
 

@@ -54,7 +54,9 @@ def test_glue_gets_a_location_and_no_purge(lake, server, namespace):
         settings = {"uri": f"{front.url}/iceberg", "s3_endpoint": storage.url, "region": AWS_REGION}
         lake.connect("c", "--writable", kind="glue", warehouse=front.ACCOUNT, **settings)
         table = f"c.{namespace}.t"
-        script = f"CREATE SCHEMA c.{namespace}; CREATE TABLE {table} AS FROM c.sales.orders; SELECT max(id) FROM {table}"
+        script = (
+            f"CREATE SCHEMA c.{namespace}; CREATE TABLE {table} AS FROM c.sales.orders; SELECT max(id) FROM {table}"
+        )
         assert lake.column(script) == [6]
         assert "files remain" in lake.run("query", f"DROP TABLE {table}").stderr
 
@@ -156,7 +158,11 @@ def test_connections_are_listed_edited_and_removed(weed):
     assert "already a connection" in weed.fail("connection", "add", "WEED", "--warehouse", ARN)
     weed.run("connection", "edit", "weed", "--rename", "c", "--read-only")
     assert weed.run("connection", "list").stdout.decode().splitlines()[1].startswith("c\tseaweedfs\tread-only")
-    for write in ["CREATE SCHEMA c.x", "CREATE TABLE c.sales.x (a int)", "INSERT INTO c.sales.orders FROM c.sales.orders"]:
+    for write in [
+        "CREATE SCHEMA c.x",
+        "CREATE TABLE c.sales.x (a int)",
+        "INSERT INTO c.sales.orders FROM c.sales.orders",
+    ]:
         assert "read-only" in weed.error(write)
     assert "read-only" in weed.error("DROP TABLE c.sales.orders")
     assert weed.column(COUNT) == [3]

@@ -18,9 +18,9 @@ def test_json_is_one_exact_line_per_statement(lake):
     empty, [row], none = [json.loads(line, parse_float=str) for line in output.splitlines()]
     assert empty == none == []
     assert row == {
-        **{"text": 'a,"b"\né', "empty": "", "nothing": None, "id": 9007199254740993},
-        **{"money": "12345678901234567890.12", "nan": "NaN", "day": "2026-01-02", "at": "2026-01-02T02:04:05.678Z"},
-        **{"nested": {"k": [1, None]}, "pairs": {"1": "x"}},
+        "text": 'a,"b"\né', "empty": "", "nothing": None, "id": 9007199254740993,
+        "money": "12345678901234567890.12", "nan": "NaN", "day": "2026-01-02", "at": "2026-01-02T02:04:05.678Z",
+        "nested": {"k": [1, None]}, "pairs": {"1": "x"},
     }
 
 
@@ -76,7 +76,7 @@ def test_a_script_as_editors_save_it(lake, tmp_path, encoding):
         ("SELECT " + "(" * 5000 + "1" + ")" * 5000, "200 levels"),
         ("SELECT " + "1 + " * 500_000 + "1", "2000 operators"),
         (" UNION ALL ".join(["SELECT 1"] * 5000), "2000 operators"),
-        ("SELECT " + "NOT " * 5000 + "true", "200 levels"),
+        ("SELECT " + "NOT " * 5000 + "true", "2000 operators"),
         ("SELECT " + "max_by(" * 40 + "1" + ", 1)" * 40, "too large"),
     ],
     ids=range(5),

@@ -19,7 +19,7 @@ use super::{Engine, Place, Session, TableName, context, diagnose};
 use crate::error::{ErrorKind, Result};
 use crate::iceberg::Table;
 use crate::runtime::{Meter, Phase};
-use crate::sql::ast::{self, Ident, Query, Spanned, TableAlias, TableFactor};
+use crate::sql::ast::{self, Ident, Query, Spanned, TableFactor};
 use crate::sql::{self, names, relations};
 
 /// Each repair plans the query again, and fixes one use of one name.
@@ -120,12 +120,7 @@ impl Planner {
                 return Ok(());
             };
             let reference = reference.unwrap_or_else(|| {
-                alias.get_or_insert_with(|| TableAlias {
-                    explicit: true,
-                    name: Ident::with_quote('"', &short_name),
-                    columns: Vec::new(),
-                    at: None,
-                });
+                alias.get_or_insert_with(|| sql::alias(&short_name));
                 let mut count = self.unnamed_sources.lock();
                 *count += 1;
                 TableReference::bare(format!("{short_name}#{count}"))

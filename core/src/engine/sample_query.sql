@@ -1,12 +1,9 @@
 -- Net sales and return rate by day, product and region
 WITH returned AS (
     SELECT order_id, sum(refund_amount) AS refunds, sum(units_returned) AS units
-    FROM local.retail.returns
-    GROUP BY order_id
+    FROM local.retail.returns GROUP BY order_id
 )
-SELECT
-    CAST(p.purchased_at AS date) AS day,
-    p.product_id, c.product_name, p.region,
+SELECT CAST(p.purchased_at AS date) AS day, p.product_id, c.product_name, p.region,
     sum(p.sales_amount - coalesce(r.refunds, 0)) AS net_sales,
     sum(p.units) AS units_sold,
     sum(coalesce(r.units, 0)) AS units_returned,

@@ -1,10 +1,11 @@
 //! Creates tables, and streams a query's rows into one.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use ::iceberg::TableCreation;
 use ::iceberg::spec::{NestedField, Schema};
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, Float64Type};
 use datafusion::common::{Column, ScalarValue};
@@ -22,6 +23,8 @@ use crate::iceberg::{Table, types};
 use crate::runtime::Phase;
 use crate::sql::ast::Ident;
 use crate::sql::{self, CreateTable, names};
+
+const ARRIVAL: &str = "$arrival";
 
 /// An existing table that may be written.
 pub(crate) struct Target {
@@ -260,5 +263,15 @@ fn with_partition_keys(rows: LogicalPlan, table: &Table, append: &Append) -> Res
         );
         order.push(Expr::Column(Column::from_name(name)).sort(true, true));
     }
-    Ok(LogicalPlanBuilder::from(rows).project(columns)?.sort(order)?.build()?)
+    // Ties would otherwise be shuffled, and rows that came in order compress and prune better in it.
+    let arrived = AtomicU64::new(0);
+    let arrival = array_function("arrival", Arc::new(Field::new("", DataType::UInt64, false)), move |array| {
+        let first = arrived.fetch_add(array.len() as u64, Ordering::Relaxed);
+        Ok(Arc::new(UInt64Array::from_iter_values(first..first + array.len() as u64)))
+    });
+    let keyed = LogicalPlanBuilder::from(rows).project(columns)?;
+    let kept: Vec<_> = keyed.schema().columns().into_iter().map(Expr::Column).collect();
+    let numbered = [arrival.call(kept[..1].to_vec()).alias(ARRIVAL)];
+    order.push(Expr::Column(Column::from_name(ARRIVAL)).sort(true, true));
+    Ok(keyed.project(kept.iter().cloned().chain(numbered))?.sort(order)?.project(kept)?.build()?)
 }

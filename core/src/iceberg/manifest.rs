@@ -186,8 +186,8 @@ pub(super) async fn load_list(table: &Table, snapshot: &Snapshot) -> Result<Arc<
         let entries = StructArray::from(AvroFile::open(bytes)?.records()?);
         let list =
             (0..entries.len()).map(|row| list_entry(Cell { array: &entries, row })).collect::<Result<Vec<_>>>()?;
-        if list.is_empty() && snapshot.total("added-data-files").is_some_and(|files| files > 0) {
-            return Err(ErrorKind::Corrupt.error("it lists no manifests, but its snapshot added files"));
+        if list.is_empty() && ["added-data-files", "total-data-files"].iter().any(|key| snapshot.total(key) > Some(0)) {
+            return Err(ErrorKind::Corrupt.error("it lists no manifests, but its snapshot has files"));
         }
         Ok(list)
     })?;

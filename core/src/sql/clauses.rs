@@ -1,19 +1,26 @@
 //! Clauses that the parser accepts and DataFusion would ignore or reject: each is rewritten or refused.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use super::ast::{
     Expr, GroupByExpr, GroupByWithModifier, Ident, Join, JoinConstraint, JoinOperator, LimitClause, OrderBy,
-    OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr, Spanned, TableFactor, TableWithJoins, Value,
-    VisitorMut, WildcardAdditionalOptions, WindowType,
+    OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr, SetOperator, SetQuantifier, Spanned, TableFactor,
+    TableWithJoins, Value, VisitorMut, WildcardAdditionalOptions, WindowType,
 };
-use super::{flow, template, unsupported};
+use super::{flow, parse_query, template, unsupported};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Other engines' join and table modifiers, which parse here as an alias.
 const MODIFIERS: [&str; 7] = ["ANY", "ALL", "ASOF", "FINAL", "PASTE", "POSITIONAL", "GLOBAL"];
 
-pub(super) struct Clauses;
+/// The alias of a subquery whose repeated rows are to be numbered, and the column that numbers them.
+pub(crate) const COPY_NUMBER: &str = "$copy";
+
+#[derive(Default)]
+pub(super) struct Clauses {
+    subquery_names: HashSet<String>,
+}
 
 impl VisitorMut for Clauses {
     type Break = Error;
@@ -22,11 +29,19 @@ impl VisitorMut for Clauses {
         flow(rewrite_query(query).map_err(|error| error.at(query.span().start)))
     }
 
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        flow(count_copies(&mut query.body))
+    }
+
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         flow(rewrite_select(select).map_err(|error| error.at(select.select_token.0.span.start)))
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        // Without an alias, a subquery's columns keep their tables' names, and clash with those tables.
+        if let TableFactor::Derived { alias: alias @ None, .. } = factor {
+            *alias = Some(super::alias(&super::names::unique("unnamed_subquery", &mut self.subquery_names)));
+        }
         flow(check_table(factor).map_err(|error| error.at(factor.span().start)))
     }
 }
@@ -95,6 +110,27 @@ fn rewrite_query(query: &mut Query) -> Result<()> {
         query.order_by = Some(OrderBy { kind, interpolate: None });
     }
     limit_by(query)
+}
+
+/// DataFusion's `EXCEPT ALL` and `INTERSECT ALL` ignore how often a row occurs on the right.
+fn count_copies(body: &mut SetExpr) -> Result<()> {
+    let SetExpr::SetOperation { left, op, set_quantifier, right } = body else { return Ok(()) };
+    count_copies(left).and_then(|()| count_copies(right))?;
+    if *op == SetOperator::Union || *set_quantifier != SetQuantifier::All {
+        return Ok(());
+    }
+    let wrap = |inner: &mut SetExpr, sql: String| -> Result<()> {
+        let mut outer = *parse_query(&sql)?.body;
+        if let SetExpr::Select(select) = &mut outer
+            && let TableFactor::Derived { subquery, .. } = &mut select.from[0].relation
+        {
+            std::mem::swap(&mut *subquery.body, inner);
+        }
+        *inner = outer;
+        Ok(())
+    };
+    [left, right].into_iter().try_for_each(|side| wrap(side, format!("FROM (SELECT 1) AS \"{COPY_NUMBER}\"")))?;
+    wrap(body, format!("SELECT * EXCLUDE (\"{COPY_NUMBER}\") FROM (SELECT 1) AS counted"))
 }
 
 fn number(value: usize) -> Expr {

@@ -1,8 +1,13 @@
-//! The parser's generic dialect, in which `a ->> 'k' = 1` would mean `a ->> ('k' = 1)`, with that put right.
+//! The parser's generic dialect, with two faults of precedence put right. It would read
+//! `a ->> 'k' = 1` as `a ->> ('k' = 1)`, and `a IS DISTINCT FROM b AND c` as `… FROM (b AND c)`.
 
 use std::any::TypeId;
 
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
+use datafusion::sql::sqlparser::keywords::Keyword::{DISTINCT, FROM, IS, NOT};
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+
+use super::ast::Expr;
 
 #[derive(Debug)]
 pub(super) struct Lakelens;
@@ -25,6 +30,15 @@ impl Dialect for Lakelens {
             Precedence::PgOther => GenericDialect.prec_value(Precedence::MulDivModOp) + 1,
             other => GenericDialect.prec_value(other),
         }
+    }
+
+    fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
+        let test = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
+            Expr::IsDistinctFrom
+        } else {
+            parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]).then_some(Expr::IsNotDistinctFrom)?
+        };
+        Some(parser.parse_subexpr(precedence).map(|right| test(Box::new(left.clone()), Box::new(right))))
     }
 
     fn is_delimited_identifier_start(&self, character: char) -> bool {

@@ -14,6 +14,7 @@ mod tokens;
 use std::ops::ControlFlow;
 
 pub(crate) use aliases::alias_names;
+pub(crate) use clauses::COPY_NUMBER;
 pub(crate) use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::{RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS};
@@ -27,7 +28,7 @@ use crate::error::{Error, ErrorKind, Result};
 /// Applies or refuses every clause and function that DataFusion would ignore or does not have.
 pub(crate) fn rewrite(query: &mut ast::Query, is_scalar: impl Fn(&str) -> bool) -> Result<()> {
     use ast::VisitMut;
-    finished(query.visit(&mut clauses::Clauses))?;
+    finished(query.visit(&mut clauses::Clauses::default()))?;
     finished(ast::visit_expressions_mut(query, |expr| flow(expand::expression(expr, &is_scalar))))
 }
 
@@ -54,6 +55,10 @@ pub(crate) fn parse_query(sql: &str) -> Result<ast::Query> {
 /// Parses an expression that the code itself wrote, and puts `values` in place of `$1`, `$2` and so on.
 pub(crate) fn template(sql: &str, values: &[ast::Expr]) -> Result<ast::Expr> {
     expand::fill(Parser::new(&GenericDialect).try_with_sql(sql)?.parse_expr()?, values)
+}
+
+pub(crate) fn alias(name: &str) -> ast::TableAlias {
+    ast::TableAlias { explicit: true, name: ast::Ident::with_quote('"', name), columns: Vec::new(), at: None }
 }
 
 /// `SELECT expr`

@@ -75,7 +75,7 @@ pub(super) fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
             Token::Word(word) => match word.keyword {
                 UNION | EXCEPT | INTERSECT | JOIN => levels[last] = (levels[last].0 + 1, 0),
                 WHEN | THEN | SELECT | WHERE => levels[last].1 = 0,
-                AND | OR | XOR | IS | LIKE | ILIKE | IN | AT | COLLATE => levels[last].1 += 1,
+                AND | NOT | OR | XOR | IS | LIKE | ILIKE | IN | AT | COLLATE => levels[last].1 += 1,
                 _ => {}
             },
             Token::Number(..) | Token::SingleQuotedString(_) | Token::Period => {}

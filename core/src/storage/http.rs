@@ -3,9 +3,6 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use object_store::ClientOptions;
-use object_store::client::{HttpClient, HttpConnector};
-
 use crate::error::{ErrorKind, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,14 +26,4 @@ pub(crate) fn client_for(url: &str) -> Result<reqwest::Client> {
             .map_err(|error| ErrorKind::Io.error(format!("Cannot set up HTTP: {error}")))
     };
     CLIENTS[usize::from(secure)].get_or_init(build).clone()
-}
-
-/// Hands `object_store` a shared client, so that connections outlive each store.
-#[derive(Debug)]
-pub(super) struct SharedClient(pub reqwest::Client);
-
-impl HttpConnector for SharedClient {
-    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(self.0.clone()))
-    }
 }

@@ -1,6 +1,7 @@
 //! Reads and writes files on disk or on S3, and counts the traffic.
 
 pub(crate) mod aws;
+mod control_keys;
 pub(crate) mod http;
 mod location;
 mod s3;

@@ -10,7 +10,8 @@ use object_store::{ObjectStore, RetryConfig};
 use tokio::sync::Mutex;
 
 use super::aws::{self, AwsKeys};
-use super::http::{SharedClient, client_for};
+use super::control_keys::{Transport, disguise};
+use super::http::client_for;
 use crate::error::{Error, ErrorKind, Result, root_cause};
 use crate::runtime;
 
@@ -56,7 +57,7 @@ impl S3 {
         T: Send + 'static,
         F: Future<Output = object_store::Result<T>> + Send,
     {
-        let path = Path::parse(key).map_err(|error| ErrorKind::Invalid.error(error.to_string()))?;
+        let path = Path::parse(disguise(key)).map_err(|error| ErrorKind::Invalid.error(error.to_string()))?;
         let (this, bucket) = (Arc::clone(self), bucket.to_owned());
         runtime::spawn(runtime::io(), async move { request(this.store(&bucket).await?, path).await.map_err(explain) })
             .await
@@ -73,10 +74,14 @@ impl S3 {
         };
         let builder = AmazonS3Builder::new()
             .with_bucket_name(bucket)
-            .with_region(region)
+            .with_region(&region)
             .with_credentials(Arc::clone(&self.settings.keys) as _)
             .with_skip_signature(self.settings.keys.find().await?.is_none())
-            .with_http_connector(SharedClient(client_for(self.endpoint())?))
+            .with_http_connector(Transport {
+                client: client_for(self.endpoint())?,
+                keys: Arc::clone(&self.settings.keys),
+                region,
+            })
             .with_retry(RetryConfig {
                 max_retries: 5,
                 retry_timeout: Duration::from_secs(60),

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod coercion;
+mod copies;
 mod scalar;
 mod sum;
 mod type_names;
@@ -20,6 +21,7 @@ pub(super) fn install(mut builder: SessionStateBuilder, time_zone: &str) -> Resu
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(arithmetic::Arithmetic));
     let mut state = builder.with_type_planner(Arc::new(type_names::TypeNames { time_zone: time_zone.into() })).build();
     state.register_relation_planner(Arc::new(unnest::UnnestJoin))?;
+    state.register_relation_planner(Arc::new(copies::NumberCopies))?;
     state.register_function_rewrite(Arc::new(coercion::Coercion))?;
     state.register_udaf(Arc::new(AggregateUDF::new_from_impl(sum::CheckedSum::default())))?;
     let json = [
