@@ -20,13 +20,14 @@ pub enum Command {
     /// `None` refreshes every connection.
     Refresh(Option<Branch>),
     NewConnection,
-    EditConnection(Connection),
+    EditConnection(Box<Connection>),
     RemoveConnection(String),
     /// Reads the saved connections again, and opens the named one in the tree.
     ConnectionsChanged(Option<String>),
     EnterSecrets,
     CloseDialog,
     ToggleTheme,
+    Settings,
 }
 
 pub const RUN: KeyboardShortcut = KeyboardShortcut::new(Modifiers::COMMAND, Key::Enter);

@@ -13,6 +13,7 @@ use crate::views::dialogs::confirm::{ConfirmDrop, RemoveConnection};
 use crate::views::dialogs::export::Export;
 use crate::views::dialogs::save_table::SaveTable;
 use crate::views::dialogs::secrets::EnterSecrets;
+use crate::views::dialogs::settings::Settings;
 use crate::views::dialogs::wizard::Wizard;
 use crate::views::dialogs::{Dialog, dialog_ui};
 use crate::views::{self, Cx, PROGRESS_INTERVAL};
@@ -171,7 +172,7 @@ impl Window {
                 self.tree.refresh(lakelens, root.as_ref());
             }
             Command::NewConnection => self.dialog = Some(Box::new(Wizard::new(lakelens, None))),
-            Command::EditConnection(saved) => self.dialog = Some(Box::new(Wizard::new(lakelens, Some(saved)))),
+            Command::EditConnection(saved) => self.dialog = Some(Box::new(Wizard::new(lakelens, Some(*saved)))),
             Command::RemoveConnection(name) => self.dialog = Some(Box::new(RemoveConnection::new(name))),
             Command::ConnectionsChanged(name) => {
                 self.tree.connections.load(lakelens.connections());
@@ -184,6 +185,7 @@ impl Window {
             Command::EnterSecrets => {
                 self.dialog = EnterSecrets::new(lakelens, self.tree.saved()).map(|dialog| Box::new(dialog) as _)
             }
+            Command::Settings => self.dialog = Some(Box::new(Settings::new(lakelens))),
             Command::CloseDialog => self.dialog = None,
             Command::ToggleTheme => ctx.set_theme(if ctx.theme() == Theme::Dark { Theme::Light } else { Theme::Dark }),
         }

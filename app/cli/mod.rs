@@ -8,7 +8,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
-use lakelens_core::{Home, Lakelens};
+use lakelens_core::quantity::{bytes, parse_bytes};
+use lakelens_core::{CacheChange, Home, Lakelens};
 
 /// Explore Iceberg lakehouses. With no command, opens the window.
 #[derive(Parser)]
@@ -20,7 +21,7 @@ struct Arguments {
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Memory for queries and caches, such as 512MiB [default: 60% of this machine's]
-    #[arg(long, value_name = "SIZE", value_parser = lakelens_core::quantity::parse_bytes)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
     memory_limit: Option<usize>,
 }
 
@@ -33,7 +34,16 @@ enum Command {
     Query(query::Arguments),
     /// Add, edit, list, test and remove connections
     #[command(subcommand)]
-    Connection(connection::Command),
+    Connection(Box<connection::Command>),
+    /// Show how much the disk cache holds
+    Cache {
+        /// Empty it
+        #[arg(long, conflicts_with = "limit")]
+        clear: bool,
+        /// Set its limit, such as 10GiB; 0 turns it off
+        #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+        limit: Option<usize>,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -41,7 +51,10 @@ pub fn main() -> ExitCode {
     let outcome = match arguments.command {
         None => crate::window::run(&arguments.files, arguments.memory_limit),
         Some(Command::Query(arguments)) => query::run(arguments),
-        Some(Command::Connection(command)) => connection::run(command),
+        Some(Command::Connection(command)) => connection::run(*command),
+        Some(Command::Cache { clear, limit }) => {
+            cache(limit.map(|limit| CacheChange::Limit(limit as u64)).or(clear.then_some(CacheChange::Clear)))
+        }
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -50,6 +63,12 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn cache(change: Option<CacheChange>) -> anyhow::Result<()> {
+    let usage = open(None)?.cache(change).wait()?;
+    println!("{} of {}", bytes(usage.used_bytes), bytes(usage.limit_bytes));
+    Ok(())
 }
 
 fn open(memory_limit: Option<usize>) -> lakelens_core::Result<Lakelens> {

@@ -78,8 +78,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         draw(&bar, &job.progress());
     }
     bar.finish_and_clear();
-    // Freeing the caches would only delay the exit.
-    std::mem::forget(lakelens);
+    lakelens.prepare_to_exit();
     job.outcome().context("Interrupted")?.map_err(|error| with_excerpt(&error, &script))
 }
 

@@ -14,7 +14,7 @@ use crate::widgets::theme::{self, BAR_HEIGHT, CONTROL_HEIGHT, RADIUS, palette};
 pub fn tabs_ui(ui: &mut Ui, cx: &mut Cx, tabs: &Tabs) {
     strip(ui, Panel::top("tabs"), BAR_HEIGHT, palette(ui).chrome, |ui| {
         ui.spacing_mut().item_spacing.x = 4.0;
-        let width = ui.available_width() - 2.0 * CONTROL_HEIGHT - 16.0;
+        let width = ui.available_width() - 3.0 * CONTROL_HEIGHT - 20.0;
         ScrollArea::horizontal().max_width(width).show(ui, |ui| {
             for (index, tab) in tabs.all.iter().enumerate() {
                 tab_ui(ui, cx, tab, index, index == tabs.active);
@@ -22,6 +22,7 @@ pub fn tabs_ui(ui: &mut Ui, cx: &mut Cx, tabs: &Tabs) {
         });
         cx.on_click(icon_button(ui, icons::PLUS, "New query"), || Command::NewTab);
         from_right(ui, |ui| {
+            cx.on_click(icon_button(ui, icons::SETTINGS, "Settings"), || Command::Settings);
             let (icon, label) = if ui.ctx().theme() == Theme::Dark {
                 (icons::SUN, "Use the light theme")
             } else {

@@ -162,7 +162,7 @@ fn branch_menu(response: &Response, cx: &mut Cx, branch: &Branch, saved: Option<
     response.context_menu(|ui| {
         cx.on_click(ui.button("Refresh"), || Command::Refresh(Some(branch.clone())));
         if let Some(saved) = saved {
-            cx.on_click(ui.button("Edit connection…"), || Command::EditConnection(saved.clone()));
+            cx.on_click(ui.button("Edit connection…"), || Command::EditConnection(Box::new(saved.clone())));
             cx.on_click(ui.button("Remove connection…"), || Command::RemoveConnection(saved.name.clone()));
         }
     });

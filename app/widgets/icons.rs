@@ -19,6 +19,7 @@ pub const PLAY: &str = "\u{E3D0}";
 pub const PLUS: &str = "\u{E3D4}";
 pub const REFRESH: &str = "\u{E094}";
 pub const SEARCH: &str = "\u{E30C}";
+pub const SETTINGS: &str = "\u{E272}";
 pub const SKIPPED: &str = "\u{E32C}";
 pub const STOP: &str = "\u{E46C}";
 pub const SUN: &str = "\u{E472}";

@@ -25,6 +25,7 @@ use parking_lot::Mutex;
 use crate::catalog::RestClient;
 pub use crate::catalog::TableId;
 pub use crate::config::{Auth, Connection, ConnectionKind, Home, LOCAL, SecretSlot, expand_home};
+use crate::config::{Connections, Settings, Stored};
 use crate::engine::{Engine, Planner, Session};
 pub use crate::engine::{SAMPLE_QUERY, TableName};
 pub use crate::error::{Error, ErrorKind, Position, Result};
@@ -45,6 +46,19 @@ pub const MIN_MEMORY_LIMIT: usize = 16 << 20;
 /// Secrets just typed for a connection. Any not listed stay as they are.
 pub type Secrets = Vec<(SecretSlot, Secret)>;
 
+#[derive(Clone, Copy, Debug)]
+pub enum CacheChange {
+    Clear,
+    /// In bytes; 0 turns the cache off.
+    Limit(u64),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CacheUsage {
+    pub used_bytes: u64,
+    pub limit_bytes: u64,
+}
+
 /// One session: a window, or one run of a script.
 #[derive(Clone)]
 pub struct Lakelens {
@@ -60,7 +74,7 @@ impl Lakelens {
         let limit = NonZeroUsize::new(memory_limit.unwrap_or_else(runtime::default_memory_limit))
             .filter(|limit| limit.get() >= MIN_MEMORY_LIMIT);
         let limit = limit.ok_or_else(|| ErrorKind::Invalid.error("The memory limit must be at least 16MiB"))?;
-        Ok(Self { engine: Arc::new(Engine::new(home, limit)), session: Arc::default(), wake })
+        Ok(Self { engine: Arc::new(Engine::new(home, limit)?), session: Arc::default(), wake })
     }
 
     pub fn memory_limit(&self) -> u64 {
@@ -113,6 +127,32 @@ impl Lakelens {
         self.background(move || Ok(fs4::available_space(engine.scratch()?)?))
     }
 
+    /// The disk cache, once its pending writes and `change` are done.
+    pub fn cache(&self, change: Option<CacheChange>) -> Task<CacheUsage> {
+        let engine = Arc::clone(&self.engine);
+        Task::start(&self.wake, async move || {
+            let cache = &engine.disk_cache;
+            cache.flush().await;
+            match change {
+                Some(CacheChange::Clear) => cache.shrink_to(0),
+                Some(CacheChange::Limit(bytes)) => {
+                    Settings::update(&engine.home, |settings| {
+                        Ok(std::mem::replace(&mut settings.cache_limit_bytes, bytes))
+                    })?;
+                    cache.set_limit(bytes);
+                }
+                None => {}
+            }
+            Ok(CacheUsage { used_bytes: cache.bytes_used(), limit_bytes: cache.limit() })
+        })
+    }
+
+    /// Lets the disk cache finish its writes, and skips freeing memory that an exit frees anyway.
+    pub fn prepare_to_exit(self) {
+        runtime::io().block_on(self.engine.disk_cache.flush());
+        std::mem::forget(self);
+    }
+
     /// Answers when the user presses Ctrl+C, which from now on no longer ends the process.
     pub fn interrupt(&self) -> Task<()> {
         Task::start(&self.wake, async || Ok(tokio::signal::ctrl_c().await?))
@@ -129,7 +169,7 @@ impl Lakelens {
     /// The saved connections. `local` is not among them.
     pub fn connections(&self) -> Task<Vec<Connection>> {
         let engine = Arc::clone(&self.engine);
-        self.background(move || engine.catalogs.store.load())
+        self.background(move || Connections::load(&engine.home))
     }
 
     pub fn connection(&self, name: String) -> Task<Connection> {

@@ -141,7 +141,7 @@ def test_a_secret_goes_to_the_keychain_and_leaves_with_its_connection(lake, serv
         "$0" query '{COUNT}'
     """
     command = ["dbus-run-session", "--", "sh", "-c", script, lake.binary]
-    done = subprocess.run(command, env=lake.environment | desktop, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(command, check=False, env=lake.environment | desktop, capture_output=True, text=True, timeout=120)
     assert done.stdout.splitlines()[-1:] == ["3"] and "keychain failed" in done.stderr, done.stderr
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and KEYS.secret.encode() in path.read_bytes()]
 

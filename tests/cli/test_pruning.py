@@ -5,6 +5,7 @@ Each random query runs with statistics, without them, and in DuckDB on the rows 
 
 import collections
 import datetime as dt
+import itertools
 import math
 import os
 import random
@@ -45,7 +46,7 @@ class RandomTable:
         self.forge = Forge(folder, field(1, "id", "long"), *columns, version=3)
         # Each live row, by field id, with its file and position.
         self.live = []
-        self.next_id = 0
+        self.ids = itertools.count(1)
         self.vectored = set()
         self.repartition()
         self.append()
@@ -85,8 +86,8 @@ class RandomTable:
 
         pools = {column["name"]: pool(column) or [None] for column in self.columns}
         partitions = collections.defaultdict(list)
-        for self.next_id in range(self.next_id + 1, self.next_id + 1 + self.chance.randint(1, 12)):
-            row = {"id": self.next_id} | {name: self.chance.choice(values) for name, values in pools.items()}
+        for _ in range(self.chance.randint(1, 12)):
+            row = {"id": next(self.ids)} | {name: self.chance.choice(values) for name, values in pools.items()}
             partitions[self.forge.partition_of(row)].append(row)
         files = []
         for rows in partitions.values():

@@ -81,7 +81,7 @@ impl Driver {
             !matches!(node.accesskit_node().role(), Role::Label | Role::Cell | Role::ColumnHeader)
                 && !node.accesskit_node().is_disabled()
         };
-        self.harness.query_all_by_label(label).filter(is_control).last()
+        self.harness.query_all_by_label(label).rfind(is_control)
     }
 
     fn act(&mut self, label: &str, action: impl FnOnce(Node)) {

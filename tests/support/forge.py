@@ -19,6 +19,7 @@ from pyiceberg.conversions import to_bytes
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.schema import Schema
 from pyiceberg.transforms import parse_transform
+from pyiceberg.types import PrimitiveType
 
 Json = dict[str, Any]
 PATH_FIELD = {"id": 2147483546, "name": "file_path", "type": "string", "required": True}
@@ -242,7 +243,7 @@ def measure(rows: Sequence[Json], fields: Sequence[Json], metrics: set[str]) -> 
     """Column metrics as Java writes them: NaN left out of the bounds, and long text cut short."""
     found: Json = {name: [] for name in ("null_value_counts", "nan_value_counts", "lower_bounds", "upper_bounds")}
     for column in parsed(fields).fields:
-        if not column.field_type.is_primitive:
+        if not isinstance(column.field_type, PrimitiveType):
             continue
         values = [row.get(column.name) for row in rows]
         present = [value for value in values if value is not None]

@@ -4,6 +4,7 @@ pub mod confirm;
 pub mod export;
 pub mod save_table;
 pub mod secrets;
+pub mod settings;
 mod statement;
 pub mod wizard;
 mod wizard_keys;

@@ -125,7 +125,8 @@ impl Catalog for LocalCatalog {
             return Ok(None);
         };
         let s3 = S3::new(S3Settings::from_environment());
-        let metadata = Storage::new(std::sync::Arc::clone(&s3), Default::default()).read(&metadata_location).await?;
+        let metadata =
+            Storage::new(std::sync::Arc::clone(&s3), Default::default(), None).read(&metadata_location).await?;
         Ok(Some(LoadedTable { metadata, metadata_location, s3 }))
     }
 

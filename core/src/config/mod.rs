@@ -3,14 +3,16 @@
 mod connection;
 mod paste;
 mod scratch;
-mod store;
+mod settings;
+mod stored;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 pub use connection::{Auth, Connection, ConnectionKind, LOCAL, SecretSlot};
 pub(crate) use scratch::Scratch;
-pub(crate) use store::ConnectionStore;
+pub(crate) use settings::Settings;
+pub(crate) use stored::{Connections, Stored};
 
 use crate::error::{Error, ErrorKind, Result};
 

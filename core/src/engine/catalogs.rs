@@ -1,13 +1,13 @@
 //! The catalog behind each connection. None is contacted until something asks it.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use crate::catalog::{Catalog, LocalCatalog, RestCatalog, RestClient};
-use crate::config::{Connection, ConnectionStore, Home, LOCAL, SecretSlot};
+use crate::config::{Connection, Connections, Home, LOCAL, SecretSlot, Stored};
 use crate::error::{ErrorKind, Result};
 use crate::secret::{Secret, SecretSource, Vault};
 
@@ -32,31 +32,26 @@ impl Attached {
 
 #[derive(Debug)]
 pub(crate) struct Catalogs {
-    pub store: ConnectionStore,
+    home: Home,
     pub vault: Arc<Vault>,
-    lakehouse: PathBuf,
+
     /// Kept for their tokens and server configuration, while the saved connection stays the same.
     attached: Mutex<HashMap<String, (Connection, Attached)>>,
 }
 
 impl Catalogs {
     pub fn new(home: &Home) -> Self {
-        Self {
-            store: ConnectionStore::new(home),
-            vault: Arc::default(),
-            lakehouse: home.data.join("lakehouse"),
-            attached: Mutex::default(),
-        }
+        Self { home: home.clone(), vault: Arc::default(), attached: Mutex::default() }
     }
 
     pub fn names(&self) -> Result<Vec<String>> {
         Ok(std::iter::once(LOCAL.to_owned())
-            .chain(self.store.load()?.into_iter().map(|connection| connection.name))
+            .chain(Connections::load(&self.home)?.into_iter().map(|connection| connection.name))
             .collect())
     }
 
     pub fn in_lakehouse(&self, catalog_name: &'static str) -> LocalCatalog {
-        LocalCatalog::new(self.lakehouse.clone(), catalog_name)
+        LocalCatalog::new(self.home.data.join("lakehouse"), catalog_name)
     }
 
     pub fn get(&self, name: &str) -> Result<Attached> {
@@ -75,7 +70,7 @@ impl Catalogs {
     }
 
     pub fn saved(&self, name: &str) -> Result<Connection> {
-        let saved = self.store.load()?;
+        let saved = Connections::load(&self.home)?;
         let missing = || {
             ErrorKind::NotFound
                 .error(format!("There is no connection named {name}"))
@@ -96,7 +91,7 @@ impl Catalogs {
             connection.secret_slots().contains(&slot) && *connection.secret_source(slot) == SecretSource::Keychain
         };
         secrets.retain(|(slot, _)| connection.secret_slots().contains(slot));
-        let replaced = self.store.update(|saved| {
+        let replaced = Connections::update(&self.home, |saved| {
             if saved.iter().any(|other| other.id != connection.id && other.name.eq_ignore_ascii_case(&connection.name))
             {
                 return Err(
@@ -137,7 +132,7 @@ impl Catalogs {
 
     pub fn remove(&self, name: &str) -> Result<()> {
         let removed = self.saved(name)?;
-        self.store.update(|saved| {
+        Connections::update(&self.home, |saved| {
             saved.retain(|other| other.id != removed.id);
             Ok(())
         })?;

@@ -35,6 +35,12 @@ pub(super) fn session_state(engine: &Engine, session: &Session, meter: &Arc<Mete
     options.execution.sort_spill_reservation_bytes =
         options.execution.sort_spill_reservation_bytes.min(limit / partitions / 8);
 
+    // One shared table spares both sides a shuffle, until there are enough cores to build it apart.
+    options.optimizer.hash_join_single_partition_threshold = if partitions <= 4 { usize::MAX } else { 64 << 20 };
+    options.optimizer.hash_join_single_partition_threshold_rows = if partitions <= 4 { usize::MAX } else { 4 << 20 };
+    // An array indexed by the key beats hashing even when it is mostly empty, if memory is plentiful.
+    options.execution.perfect_hash_join_small_build_threshold = (limit / 512).min(32 << 20);
+
     let disk = DiskManagerBuilder::default()
         .with_mode(DiskManagerMode::Directories(vec![engine.scratch()?.into()]))
         .with_max_temp_directory_size(u64::MAX);

@@ -5,6 +5,7 @@ mod context;
 mod diagnose;
 mod functions;
 mod lookup;
+mod optimize;
 mod planner;
 mod sample;
 mod session;
@@ -24,27 +25,30 @@ pub(crate) use session::{Session, Temporary};
 pub(crate) use sources::Found;
 pub(crate) use write::{Target, fit_columns};
 
-use crate::config::{Home, Scratch};
+use crate::config::{Home, Scratch, Settings, Stored};
 use crate::error::Result;
 use crate::runtime::Memory;
+use crate::storage::DiskCache;
 
 /// What all sessions of a process share.
 #[derive(Debug)]
 pub(crate) struct Engine {
-    home: Home,
+    pub home: Home,
+    pub disk_cache: Arc<DiskCache>,
     scratch: OnceLock<Result<Scratch>>,
     pub memory: Arc<Memory>,
     pub catalogs: Catalogs,
 }
 
 impl Engine {
-    pub fn new(home: Home, memory_limit: NonZeroUsize) -> Self {
-        Self {
+    pub fn new(home: Home, memory_limit: NonZeroUsize) -> Result<Self> {
+        Ok(Self {
+            disk_cache: Arc::new(DiskCache::new(&home.cache, Settings::load(&home)?.cache_limit_bytes)),
             memory: Arc::new(Memory::new(memory_limit)),
             catalogs: Catalogs::new(&home),
             home,
             scratch: OnceLock::new(),
-        }
+        })
     }
 
     pub fn scratch(&self) -> Result<&Path> {

@@ -8,6 +8,7 @@ use datafusion::catalog::{MemoryCatalogProvider, MemorySchemaProvider, TableProv
 use datafusion::common::TableReference;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::parser::Statement;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
@@ -15,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::sources::{Found, Source};
 use super::write::PendingWrite;
-use super::{Engine, Place, Session, TableName, context, diagnose};
+use super::{Engine, Place, Session, TableName, context, diagnose, optimize};
 use crate::error::{ErrorKind, Result};
 use crate::iceberg::Table;
 use crate::runtime::{Meter, Phase};
@@ -64,9 +65,15 @@ impl Planner {
         Ok(Arc::clone(coerced.schema().inner()))
     }
 
+    pub async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+        optimize::physical_plan(&self.state, plan).await.map_err(|error| diagnose::plainly(error, &self.state))
+    }
+
     pub async fn start(&self, plan: &LogicalPlan, phase: Phase) -> Result<SendableRecordBatchStream> {
-        let physical =
-            self.state.create_physical_plan(plan).await.map_err(|error| diagnose::plainly(error, &self.state))?;
+        self.execute(self.physical(plan).await?, phase)
+    }
+
+    pub fn execute(&self, physical: Arc<dyn ExecutionPlan>, phase: Phase) -> Result<SendableRecordBatchStream> {
         self.meter.watch(Some(Arc::clone(&physical)));
         self.meter.enter(phase);
         Ok(datafusion::physical_plan::execute_stream(physical, self.state.task_ctx())?)

@@ -49,8 +49,12 @@ impl Planner {
         slot.get_or_try_init(load).await.cloned().map_err(|error| error.context(format!("Cannot load {name}")))
     }
 
+    fn storage(&self, s3: Arc<S3>) -> Storage {
+        Storage::new(s3, Arc::clone(&self.meter), Some(Arc::clone(&self.engine.disk_cache)))
+    }
+
     pub fn open(&self, loaded: crate::catalog::LoadedTable) -> Result<Arc<Table>> {
-        let storage = Storage::new(loaded.s3, Arc::clone(&self.meter));
+        let storage = self.storage(loaded.s3);
         Ok(Arc::new(Table::new(
             loaded.metadata,
             &loaded.metadata_location,
@@ -185,7 +189,7 @@ impl Planner {
             .ok_or_else(|| ErrorKind::Invalid.error("iceberg_scan takes its path as text"))?;
         let slot = Arc::clone(self.scanned.lock().entry(path.to_owned()).or_default());
         let open = || async {
-            let storage = Storage::new(S3::new(S3Settings::from_environment()), Arc::clone(&self.meter));
+            let storage = self.storage(S3::new(S3Settings::from_environment()));
             Table::open_path(path, storage, Arc::clone(&self.engine.memory), Arc::clone(&self.meter))
                 .await
                 .map(Arc::new)

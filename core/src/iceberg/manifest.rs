@@ -181,7 +181,7 @@ pub(super) async fn load_list(table: &Table, snapshot: &Snapshot) -> Result<Arc<
         return Ok(list);
     }
     let location = table.locate(path);
-    let bytes = table.storage.read(&location).await?;
+    let bytes = table.file(path, 0).read().await?;
     let list = decoding(&location, || {
         let entries = StructArray::from(AvroFile::open(bytes)?.records()?);
         let list =
@@ -233,7 +233,7 @@ async fn load_manifest(table: Arc<Table>, manifest: Arc<ManifestRef>) -> Result<
     if let Some(files) = table.memory.cached(&key) {
         return Ok(files);
     }
-    let bytes = table.storage.read(&table.locate(&manifest.path)).await?;
+    let bytes = table.file(&manifest.path, 0).read().await?;
     runtime::spawn(runtime::cpu(), async move {
         let (files, size) =
             decoding(&table.locate(&manifest.path), || parse_manifest(&table, &manifest, AvroFile::open(bytes)?))?;

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::metadata::{Metadata, Snapshot};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::{CacheKey, Memory, Meter};
-use crate::storage::Storage;
+use crate::storage::{ImmutableFile, Storage};
 
 /// Which state of a table to read.
 #[derive(Clone, Debug, Default)]
@@ -76,6 +76,12 @@ impl Table {
             file: format!("{} {} {}", self.storage.endpoint(), self.metadata.uuid, self.locate(recorded)).into(),
             part,
         }
+    }
+
+    /// A file that the metadata names, with its recorded size if there is one.
+    pub fn file(&self, recorded: &str, size: u64) -> ImmutableFile<'_> {
+        self.storage
+            .immutable(self.locate(recorded).into_owned(), format!("{} {size}", self.cache_key(recorded, (0, 0)).file))
     }
 
     /// The snapshot to read, and the columns it is read with.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::logical_expr::LogicalPlanBuilder;
+
 use datafusion::physical_plan::memory::MemoryStream;
 use futures::TryStreamExt;
 
@@ -43,14 +43,7 @@ impl Executor<'_> {
         let planner = self.planner;
         let rows = match action {
             Action::Query(query) => planner.start(&planner.plan(*query).await?, Phase::Running).await?,
-            Action::Explain { analyze, query } => {
-                planner
-                    .start(
-                        &LogicalPlanBuilder::from(planner.plan(*query).await?).explain(false, analyze)?.build()?,
-                        Phase::Running,
-                    )
-                    .await?
-            }
+            Action::Explain { analyze, query } => one_batch(show::plan(planner, *query, analyze).await?)?,
             Action::Describe(query) => one_batch(show::query_columns(planner, *query).await?)?,
             Action::DescribeTable(name) => one_batch(show::table_columns(planner, &name).await?)?,
             Action::ShowConnections => one_batch(show::connections(planner)?)?,

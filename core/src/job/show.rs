@@ -1,13 +1,16 @@
-//! `SHOW` and `DESCRIBE`.
+//! `SHOW`, `DESCRIBE` and `EXPLAIN`.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
-use futures::{StreamExt, TryStreamExt};
+use datafusion::physical_plan::display::DisplayableExecutionPlan;
+use datafusion::physical_plan::metrics::MetricType;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 
 use super::browse::{self, ColumnInfo};
 use crate::engine::{Attached, Found, Place, Planner, Temporary};
 use crate::error::Result;
+use crate::runtime::Phase;
 use crate::sql::ast::{Ident, ObjectName, Query};
 use crate::sql::{self, Name};
 
@@ -15,6 +18,18 @@ const LISTINGS_IN_FLIGHT: usize = 16;
 
 fn texts<T>(rows: &[T], text: impl Fn(&T) -> &str) -> ArrayRef {
     Arc::new(StringArray::from_iter_values(rows.iter().map(text)))
+}
+
+/// The operators, one to a row. With `analyze` the query runs first, and each shows what it did.
+pub(super) async fn plan(planner: &Planner, query: Query, analyze: bool) -> Result<RecordBatch> {
+    let plan = planner.physical(&planner.plan(query).await?).await?;
+    let mut display = DisplayableExecutionPlan::new(plan.as_ref());
+    if analyze {
+        planner.execute(Arc::clone(&plan), Phase::Running)?.try_for_each(|_| tokio::task::yield_now().map(Ok)).await?;
+        display = DisplayableExecutionPlan::with_metrics(plan.as_ref()).set_metric_types(vec![MetricType::Summary]);
+    }
+    let text = display.indent(false).to_string();
+    Ok(RecordBatch::try_from_iter([("plan", texts(&text.lines().collect::<Vec<_>>(), |line| line))])?)
 }
 
 pub(super) fn connections(planner: &Planner) -> Result<RecordBatch> {

@@ -180,7 +180,7 @@ impl Reader {
     fn set(&mut self) -> Result<Action> {
         let setting = if self.has(&[TIME, ZONE]) { Ident::new("timezone") } else { self.parser.parse_identifier()? };
         let _ = self.parser.consume_token(&Token::Eq) || self.has(&[TO]);
-        Ok(Action::Set { setting, value: self.parser.parse_expr()? })
+        Ok(Action::Set { setting, value: Box::new(self.parser.parse_expr()?) })
     }
 
     fn create(&mut self) -> Result<Action> {

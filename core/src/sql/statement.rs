@@ -24,7 +24,7 @@ pub(crate) enum Action {
     ShowSchemas(Option<Name>),
     ShowTables(Option<Name>),
     Use(Name),
-    Set { setting: Ident, value: Expr },
+    Set { setting: Ident, value: Box<Expr> },
     CreateSchema { name: Name, if_not_exists: bool },
     CreateTable(Box<CreateTable>),
     CreateTemporaryView { name: Name, or_replace: bool, query: Box<Query> },

@@ -2,7 +2,9 @@
 
 pub(crate) mod aws;
 mod control_keys;
+mod disk_cache;
 pub(crate) mod http;
+mod immutable;
 mod location;
 mod s3;
 
@@ -13,6 +15,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+pub(crate) use disk_cache::DiskCache;
+pub(crate) use immutable::ImmutableFile;
 pub(crate) use location::Location;
 use object_store::{GetOptions, GetRange, ObjectStoreExt};
 pub(crate) use s3::{S3, S3Settings};
@@ -45,11 +49,12 @@ impl Chunk {
 pub(crate) struct Storage {
     s3: Arc<S3>,
     meter: Arc<Meter>,
+    cache: Option<Arc<DiskCache>>,
 }
 
 impl Storage {
-    pub fn new(s3: Arc<S3>, meter: Arc<Meter>) -> Self {
-        Self { s3, meter }
+    pub fn new(s3: Arc<S3>, meter: Arc<Meter>, cache: Option<Arc<DiskCache>>) -> Self {
+        Self { s3, meter, cache }
     }
 
     /// Tells apart files that have the same location on different servers.

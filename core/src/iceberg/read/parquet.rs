@@ -46,11 +46,11 @@ impl Footer {
         if let Some(footer) = table.memory.cached(key) {
             return Ok(footer);
         }
-        let location = table.locate(&file.path);
-        let mut tail = table.storage.read_tail(&location, Self::first_read_bytes(file)).await?;
+        let (location, stored) = (table.locate(&file.path), table.file(&file.path, file.size));
+        let mut tail = stored.read_tail(Self::first_read_bytes(file)).await?;
         let needed = decoding(&location, || footer_bytes(&tail))?;
         if needed > tail.bytes.len() {
-            tail = table.storage.read_tail(&location, needed as u64).await?;
+            tail = stored.read_tail(needed as u64).await?;
         }
         let footer = decoding(&location, || Self::parse(tail, &table.metadata))?;
         let size = footer.tail.bytes.len() + footer.reader.metadata().memory_size();

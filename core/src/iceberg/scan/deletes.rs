@@ -227,10 +227,12 @@ fn fetch(
         if let Some(bytes) = table.memory.cached(&key) {
             return Ok((file, bytes));
         }
-        let location = table.locate(&file.path);
+        let stored = table.file(&file.path, file.size);
         let bytes = match &file.blob {
-            Some(range) => table.storage.read_range(&location, range.clone()).await?.bytes,
-            None => table.storage.read(&location).await?,
+            Some(range) => {
+                stored.read_ranges(vec![range.clone()]).await?.pop().map(|chunk| chunk.bytes).unwrap_or_default()
+            }
+            None => stored.read().await?,
         };
         let size = bytes.len();
         Ok((Arc::clone(&file), table.memory.cache(key, bytes, size)))

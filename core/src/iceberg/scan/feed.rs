@@ -1,13 +1,13 @@
 //! Fetches ahead of decoding. How many requests are in flight does not depend on the core count.
 
 use std::cmp::Ordering;
-use std::ops::Range;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::compute::SortOptions;
 use futures::FutureExt;
-use futures::future::{BoxFuture, try_join_all};
+use futures::future::BoxFuture;
 use tokio::sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -22,15 +22,14 @@ use crate::iceberg::read::parquet::Footer;
 use crate::runtime;
 
 const MAX_AHEAD: usize = 128;
-/// Ranges this close are fetched as one: the gap costs less than a request.
-const MERGE_GAP_BYTES: u64 = 256 << 10;
-const MAX_MERGED_BYTES: u64 = 16 << 20;
 
 type Pending<T> = BoxFuture<'static, Result<T>>;
 
+type Queue<T> = mpsc::UnboundedReceiver<Pending<T>>;
+
 pub(super) struct Feed {
     plan: Arc<FeedPlan>,
-    running: OnceCell<(Mutex<mpsc::UnboundedReceiver<Pending<Unit>>>, AbortOnDropHandle<()>)>,
+    running: OnceCell<(Mutex<Queue<Unit>>, AbortOnDropHandle<()>)>,
 }
 
 struct FeedPlan {
@@ -187,16 +186,19 @@ impl FeedPlan {
             };
             for index in self.row_groups(&file.selector, footer) {
                 let columns = decoding(&file.location, || GroupColumns::locate(&file, Some((footer, index))))?;
-                let ranges = merge(decoding(&file.location, || Ok(footer.ranges(index, &columns.roots(|_| true))))?);
+                let ranges = decoding(&file.location, || Ok(footer.ranges(index, &columns.roots(|_| true))))?;
                 let leases = vec![
                     Arc::clone(&file_lease),
                     Arc::new(window.enter(ranges.iter().map(|range| range.end - range.start).sum()).await),
                 ];
                 let (file, is_local) = (Arc::clone(&file), ranges.is_empty());
                 let fetch = async move {
-                    let storage = &file.selector.scan.table.storage;
-                    let chunks =
-                        try_join_all(ranges.into_iter().map(|range| storage.read_range(&file.location, range))).await?;
+                    let (table, stored) = (&file.selector.scan.table, &file.selector.task.file);
+                    let chunks = if is_local {
+                        Vec::new()
+                    } else {
+                        table.file(&stored.path, stored.size).read_ranges(ranges).await?
+                    };
                     Ok(Unit::row_group(file, columns, chunks, leases))
                 };
                 units.send(if is_local { fetch.boxed() } else { runtime::spawn(runtime::io(), fetch).boxed() }).ok();
@@ -225,17 +227,4 @@ impl FeedPlan {
         }
         indices
     }
-}
-
-fn merge(sorted: Vec<Range<u64>>) -> Vec<Range<u64>> {
-    let mut merged: Vec<Range<u64>> = Vec::new();
-    for range in sorted.into_iter().filter(|range| !range.is_empty()) {
-        match merged.last_mut() {
-            Some(last) if range.start <= last.end + MERGE_GAP_BYTES && range.end - last.start <= MAX_MERGED_BYTES => {
-                last.end = last.end.max(range.end)
-            }
-            _ => merged.push(range),
-        }
-    }
-    merged
 }

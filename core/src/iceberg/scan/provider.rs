@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::DFSchema;
+use datafusion::common::stats::Precision;
+use datafusion::common::{DFSchema, Statistics};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
@@ -50,6 +51,46 @@ impl IcebergProvider {
         Err(ErrorKind::Unsupported
             .error(format!("Column {} has the type {declared}, which cannot be read", field.name))
             .hint(format!("The other columns can: SELECT * EXCLUDE (\"{}\").", field.name)))
+    }
+
+    /// Rough figures for ordering joins. Those of a table with many manifests come from a sample of them.
+    pub async fn estimate(&self) -> Result<Option<Statistics>> {
+        const SAMPLED_MANIFESTS: usize = 32;
+        if !self.uses_statistics {
+            return Ok(None);
+        }
+        let mut statistics = Statistics::new_unknown(&self.schema).with_num_rows(Precision::Inexact(0));
+        let Some(snapshot) = self.snapshot_id.and_then(|id| self.table.metadata.snapshot(id)) else {
+            return Ok(Some(statistics));
+        };
+        let list = manifest::load_list(&self.table, snapshot).await?;
+        let data: Vec<_> = list.iter().filter(|manifest| !manifest.holds_deletes).collect();
+        let step = data.len().div_ceil(SAMPLED_MANIFESTS).max(1);
+        let sample = data.iter().enumerate().filter(|(index, _)| index % step == 0 || index + 1 == data.len());
+        let files =
+            manifest::load_files(&self.table, sample.map(|(_, manifest)| Arc::clone(manifest)).collect()).await?;
+        statistics.num_rows = Precision::Inexact(files.iter().map(|file| file.rows as usize).sum::<usize>() * step);
+        let has_order = |column: &Wanted| column.data_type.is_numeric() || column.data_type.is_temporal();
+        for (column, figures) in
+            self.columns.iter().zip(&mut statistics.column_statistics).filter(|(column, _)| has_order(column))
+        {
+            let sample = files.iter().step_by(files.len().div_ceil(64).max(1)).chain(files.last());
+            let (lower, upper): (Vec<_>, Vec<_>) = sample
+                .map(|file| file.bounds(&self.table.metadata, column))
+                .map(|bounds| (bounds.lower, bounds.upper))
+                .unzip();
+            figures.min_value = lower
+                .into_iter()
+                .flatten()
+                .reduce(|a, b| if b < a { b } else { a })
+                .map_or(Precision::Absent, Precision::Inexact);
+            figures.max_value = upper
+                .into_iter()
+                .flatten()
+                .reduce(|a, b| if b > a { b } else { a })
+                .map_or(Precision::Absent, Precision::Inexact);
+        }
+        Ok(Some(statistics))
     }
 
     async fn plan_files(&self, scan: &Scan) -> Result<Vec<FileTask>> {

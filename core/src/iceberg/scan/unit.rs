@@ -49,7 +49,7 @@ impl OpenFile {
             }
             table.meter.files_read.add(1);
             if file.format != "PARQUET" {
-                return Ok(Contents::Whole(table.storage.read(&location).await?));
+                return Ok(Contents::Whole(table.file(&file.path, file.size).read().await?));
             }
             let footer = Footer::load(table, file, &key).await?;
             check_rows(

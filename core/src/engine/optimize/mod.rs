@@ -1,0 +1,33 @@
+//! What Lakelens adds to DataFusion's optimiser.
+
+mod estimate;
+mod join_order;
+
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::Optimizer;
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::physical_plan::ExecutionPlan;
+
+use estimate::Estimator;
+
+pub(super) async fn physical_plan(state: &SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+    let mut state = state.clone();
+    let mut plan = state.optimize(plan)?;
+    // Without a size for every input, DataFusion's own choice of build sides stands.
+    if let Some(estimator) = Estimator::for_joins_in(&plan).await? {
+        let reordered = join_order::reorder(plan.clone(), &estimator);
+        let trimmed = reordered.and_then(|plan| {
+            Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]).optimize(plan, &state, |_, _| {})
+        });
+        // Names that were apart in the written order can clash in another.
+        if let Ok(better) = trimmed {
+            plan = better;
+            state.config_mut().options_mut().optimizer.join_reordering = false;
+        }
+    }
+    state.query_planner().create_physical_plan(&plan, &state).await
+}

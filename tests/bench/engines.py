@@ -1,0 +1,105 @@
+"""Runs a list of queries in a fresh process of one engine, and returns each one's seconds and rows."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import multiprocessing
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from support import oracles
+from support.seaweedfs import BUCKET, KEYS, SeaweedFs
+
+Rows = list[list[Any]]
+
+
+@dataclasses.dataclass
+class Answer:
+    seconds: float
+    rows: Rows
+
+
+@dataclasses.dataclass
+class Setting:
+    server: SeaweedFs
+    namespace: str
+    tables: list[str]
+    queries: list[str]
+    threads: int | None = None
+
+
+def lakelens(setting: Setting, home: Path) -> list[Answer]:
+    keys = {"AWS_ACCESS_KEY_ID": KEYS.id, "AWS_SECRET_ACCESS_KEY": KEYS.secret, "LAKELENS_HOME": str(home)}
+
+    def run(*arguments: str) -> subprocess.CompletedProcess[str]:
+        command = [os.environ["LAKELENS_BINARY"], *arguments]
+        done = subprocess.run(command, env=os.environ | keys, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise RuntimeError(done.stderr)
+        return done
+
+    if not (home / "config").exists():
+        places = [f"--uri={setting.server.catalog}", f"--s3-endpoint={setting.server.s3}", f"--warehouse={BUCKET}"]
+        run("connection", "add", "lake", "--kind=seaweedfs", *places)
+    done = run("query", "--format=json", "--stats", ";\n".join([f"USE lake.{setting.namespace}", *setting.queries]))
+    lines = list(zip(done.stderr.splitlines(), done.stdout.splitlines(), strict=True))[1:]
+    return [
+        Answer(json.loads(stats)["elapsed_ms"] / 1000, [list(row.values()) for row in json.loads(rows)])
+        for stats, rows in lines
+    ]
+
+
+def timed(queries: list[str], fetch: Callable[[str], Any], to_rows: Callable[[Any], Rows]) -> list[Answer]:
+    answers = []
+    for sql in queries:
+        started = time.perf_counter()
+        result = fetch(sql)
+        answers.append(Answer(time.perf_counter() - started, to_rows(result)))
+    return answers
+
+
+def duckdb_here(setting: Setting) -> list[Answer]:
+    duck = oracles.duck(setting.server)
+    if setting.threads:
+        duck.execute(f"SET threads = {setting.threads}")
+    options = f"ENDPOINT '{setting.server.catalog}', authorization_type 'none', access_delegation_mode 'none'"
+    duck.execute(f"ATTACH '{BUCKET}' AS lake (TYPE iceberg, {options}); USE lake.{setting.namespace}")
+    return timed(
+        setting.queries,
+        lambda sql: duck.execute(sql).to_arrow_table(),
+        lambda table: [list(row) for row in zip(*(column.to_pylist() for column in table.columns), strict=True)],
+    )
+
+
+def clickhouse_here(setting: Setting) -> list[Answer]:
+    from chdb.session import Session
+
+    with tempfile.TemporaryDirectory() as folder:
+        session: Any = Session(folder)
+        # Standard SQL's answers to outer joins and to aggregates of no rows.
+        session.query("SET join_use_nulls = 1, output_format_json_quote_64bit_integers = 0")
+        if setting.threads:
+            session.query(f"SET max_threads = {setting.threads}")
+        for table in setting.tables:
+            url = f"{setting.server.s3}/{BUCKET}/{setting.namespace}/{table}"
+            session.query(f"CREATE TABLE {table} ENGINE = IcebergS3('{url}', '{KEYS.id}', '{KEYS.secret}')")
+        return timed(
+            setting.queries,
+            lambda sql: session.query(sql, "JSONCompactEachRow"),
+            lambda result: [json.loads(line) for line in result.bytes().splitlines()],
+        )
+
+
+PEERS = {"DuckDB": duckdb_here, "ClickHouse": clickhouse_here}
+
+
+def peer(name: str, setting: Setting) -> list[Answer]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(PEERS[name], setting).result()

@@ -1,0 +1,110 @@
+"""The benchmark's tables, written by PyIceberg, and its queries."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime as dt
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import duckdb_extensions
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyiceberg.catalog import Catalog
+from pyiceberg.transforms import DayTransform
+
+from support import oracles
+from support.seaweedfs import cache_folder
+
+Queries = dict[str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """Its name is also its namespace."""
+
+    name: str
+    delay_ms: int
+    build: Callable[[Catalog], None]
+    # Given 0 for the cold pass and 1 for the warm one.
+    queries: Callable[[int], Queries]
+
+
+FIRST_DAY = dt.date(2020, 1, 1)
+DAYS, DAYS_PER_COMMIT, EVENTS_PER_DAY = 2000, 10, 10_000
+
+
+def build_events(catalog: Catalog) -> None:
+    chance = np.random.default_rng(1)
+    size = DAYS_PER_COMMIT * EVENTS_PER_DAY
+
+    def pick(values: list[str]) -> pa.Array:
+        return pa.array(values).take(np.minimum(chance.integers(len(values), size=(2, size)).min(axis=0), len(values)))
+
+    for commit in range(DAYS // DAYS_PER_COMMIT):
+        ids = np.arange(commit * size, (commit + 1) * size)
+        step = 86_400_000_000 // EVENTS_PER_DAY
+        micros = ids * step + chance.integers(step // 1000, size=size) * 1000
+        events = pa.table(
+            {
+                "event_id": ids,
+                "ts": np.datetime64(FIRST_DAY, "us") + micros.astype("timedelta64[us]"),
+                "user_id": chance.integers(5_000_000, size=size),
+                "country": pick([first + second for first in "ABCDEF" for second in "RSTUVWX"]),
+                "kind": pick(["view", "click", "search", "cart", "purchase", "refund"]),
+                "page": pick([f"/catalog/section-{number % 40}/item-{number}" for number in range(2000)]),
+                "amount": np.round(chance.exponential(40, size=size), 2),
+            }
+        )
+        if commit == 0:
+            table = catalog.create_table("explore.events", events.schema)
+            with table.update_spec() as spec:
+                spec.add_field("ts", DayTransform())
+        table.append(events)
+
+
+def explore_queries(turn: int) -> Queries:
+    def period(start: int, days: int) -> str:
+        first = FIRST_DAY + dt.timedelta(start + 411 * turn)
+        return f"ts >= '{first} 00:00:00' AND ts < '{first + dt.timedelta(days)} 00:00:00'"
+
+    return {
+        # Any rows are a right preview, so only their number is checked.
+        "preview": f"SELECT * FROM events LIMIT {100 + turn}",
+        "count": "SELECT count(*) FROM events",
+        "time range": "SELECT min(ts), max(ts) FROM events",
+        "latest rows": f"SELECT * FROM events ORDER BY ts DESC LIMIT {20 + 30 * turn}",
+        "sorted key": f"SELECT * FROM events WHERE event_id = {4_321_987 + 9_000_000 * turn}",
+        "unsorted key": f"SELECT * FROM events WHERE user_id = {1_234_567 + 1111 * turn} ORDER BY ts",
+        "week": f"SELECT kind, count(*), sum(amount) FROM events WHERE {period(700, 7)} GROUP BY kind ORDER BY kind",
+        "quarter": f"SELECT country, count(DISTINCT user_id) FROM events WHERE {period(900, 91)} "
+        "GROUP BY country ORDER BY country",
+        "everything": f"SELECT country, count(*), avg(amount) FROM events WHERE kind = '{['cart', 'click'][turn]}' "
+        "GROUP BY country ORDER BY country",
+        "top pages": f"SELECT page, count(*) AS n FROM events WHERE amount > {50 + 10 * turn} "
+        "GROUP BY page ORDER BY n DESC, page LIMIT 10",
+    }
+
+
+def build_tpch(catalog: Catalog) -> None:
+    with tempfile.TemporaryDirectory(dir=cache_folder()) as folder:
+        subprocess.run(["tpchgen-cli", "parquet", "-s", "3", f"--output-dir={folder}"], check=True)
+        for path in sorted(Path(folder).glob("*.parquet")):
+            rows = pq.read_table(path)
+            # Iceberg has no string views, and PyIceberg takes required columns from the schema.
+            fields = [pa.field(f.name, pa.string() if f.type == pa.string_view() else f.type) for f in rows.schema]
+            rows = rows.cast(pa.schema(fields))
+            catalog.create_table(("tpch", path.stem), rows.schema).append(rows)
+
+
+def tpch_queries(_turn: int) -> Queries:
+    duck = oracles.duck()
+    duckdb_extensions.import_extension("tpch", con=duck)
+    listed = duck.execute("LOAD tpch; FROM tpch_queries()").fetchall()
+    return {f"Q{number}": sql.strip().removesuffix(";") for number, sql in listed}
+
+
+WORKLOADS = [Workload("explore", 30, build_events, explore_queries), Workload("tpch", 0, build_tpch, tpch_queries)]
