@@ -7,6 +7,8 @@ use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 
+use datafusion::optimizer::Analyzer;
+
 use super::{Engine, Session, functions};
 use crate::error::Result;
 use crate::runtime::{self, Meter, StatementPool};
@@ -44,10 +46,15 @@ pub(super) fn session_state(engine: &Engine, session: &Session, meter: &Arc<Mete
     let disk = DiskManagerBuilder::default()
         .with_mode(DiskManagerMode::Directories(vec![engine.scratch()?.into()]))
         .with_max_temp_directory_size(u64::MAX);
+    let analyzers = [vec![Arc::new(super::optimize::Subqueries) as _], Analyzer::new().rules].concat();
     let pool = Arc::new(StatementPool { memory: Arc::clone(&engine.memory), meter: Arc::clone(meter) });
     let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool).with_disk_manager_builder(disk).build_arc()?;
     let mut state = functions::install(
-        SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features(),
+        SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(runtime)
+            .with_default_features()
+            .with_analyzer_rules(analyzers),
         &session.time_zone,
     )?;
     state.mark_start_execution();

@@ -77,6 +77,10 @@ pub(super) fn plainly(error: DataFusionError, state: &SessionState) -> Error {
     if let Some((_, call)) = error.message.split_once("No function matches the given name and argument types '") {
         error.message = format!("No function matches {}", call.replacen('\'', "", 1));
     }
+    // DataFusion prints syntax that it does not know as a debug dump of the tree.
+    if error.kind == ErrorKind::Unsupported && error.message.contains("span:") {
+        error.message = error.message.split(['(', '{']).next().unwrap_or_default().trim_end().to_owned();
+    }
     if error.message.contains("Correlated scalar subquery must be aggregated")
         || error.message.contains("logical expression ScalarSubquery")
     {

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
+use super::functions::Probe;
 use super::sources::{Found, Source};
 use super::write::PendingWrite;
 use super::{Engine, Place, Session, TableName, context, diagnose, optimize};
@@ -21,7 +22,7 @@ use crate::error::{ErrorKind, Result};
 use crate::iceberg::Table;
 use crate::runtime::{Meter, Phase};
 use crate::sql::ast::{self, Ident, Query, Spanned, TableFactor};
-use crate::sql::{self, names, relations};
+use crate::sql::{self, names, relations, using};
 
 /// Each repair plans the query again, and fixes one use of one name.
 const MAX_REPAIRS: usize = 1000;
@@ -32,6 +33,7 @@ pub(crate) struct Planner {
     pub meter: Arc<Meter>,
     cancel: CancellationToken,
     state: SessionState,
+    probe: Probe,
     pub(super) loaded: Mutex<HashMap<TableName, Arc<OnceCell<Option<Found>>>>>,
     pub(super) scanned: Mutex<HashMap<String, Arc<OnceCell<Arc<Table>>>>>,
     pub(super) pending_write: Mutex<Option<PendingWrite>>,
@@ -40,9 +42,10 @@ pub(crate) struct Planner {
 
 impl Planner {
     pub fn new(engine: Arc<Engine>, session: Session, meter: Arc<Meter>, cancel: CancellationToken) -> Result<Self> {
-        let state = context::session_state(&engine, &session, &meter)?;
+        let (mut state, probe) = (context::session_state(&engine, &session, &meter)?, Probe::default());
+        state.register_relation_planner(Arc::new(probe.clone()))?;
         let (loaded, scanned, pending_write, unnamed_sources) = Default::default();
-        Ok(Self { engine, session, meter, cancel, state, loaded, scanned, pending_write, unnamed_sources })
+        Ok(Self { engine, session, meter, cancel, state, probe, loaded, scanned, pending_write, unnamed_sources })
     }
 
     pub fn state(&self) -> &SessionState {
@@ -86,11 +89,19 @@ impl Planner {
         let mut repairs = 0..MAX_REPAIRS;
         loop {
             names::name_results(&mut query, &known_names.structs);
-            let statement = Statement::Statement(Box::new(ast::Statement::Query(Box::new(query.clone()))));
+            let mut attempt = query.clone();
+            using::probe(&mut attempt)?;
+            let statement = Statement::Statement(Box::new(ast::Statement::Query(Box::new(attempt))));
             let error = match self.state.statement_to_plan(statement).await {
                 Ok(plan) => return Ok(plan),
                 Err(error) => error,
             };
+            if let Some(report) = self.probe.take()
+                && repairs.next().is_some()
+            {
+                using::write_out(&mut query, &report)?;
+                continue;
+            }
             let Some(missing) = diagnose::missing_column(&error) else {
                 return Err(diagnose::plainly(error, &self.state));
             };

@@ -107,7 +107,7 @@ impl Planner {
         if let Some((name, temporary)) = self.session.temporary(&parts) {
             only_now()?;
             let provider = match temporary {
-                Temporary::Table(table) => table,
+                Temporary::Table(table) => self.in_session_zone(table)?,
                 Temporary::Result(result) => result.upgrade().ok_or_else(|| {
                     ErrorKind::NotFound.error(format!("{name} is no longer kept")).hint("Run its query again.")
                 })?,

@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use ::iceberg::spec::Transform;
 use arrow::array::{Array, ArrayRef, AsArray, StructArray};
 use arrow::datatypes::{DataType, Int32Type, Int64Type};
 use datafusion::common::ScalarValue;
 use futures::{StreamExt, TryStreamExt};
 
-use super::metadata::Snapshot;
+use super::metadata::{PartitionField, Snapshot};
 use super::read::avro::AvroFile;
 use super::read::memory_size;
 use super::table::Table;
@@ -65,6 +66,8 @@ pub(super) struct ContentFile {
     /// In the form of [`values::encode`].
     pub partition: Vec<Option<Vec<u8>>>,
     pub rows: u64,
+    /// False where an import of Avro files recorded -1, and `rows` is 0.
+    pub has_row_count: bool,
     pub size: u64,
     pub sequence_number: i64,
     pub equality_ids: Vec<i32>,
@@ -242,9 +245,23 @@ async fn load_manifest(table: Arc<Table>, manifest: Arc<ManifestRef>) -> Result<
     .await
 }
 
+fn partition_value(column: &ArrayRef, row: usize) -> Result<Option<Vec<u8>>> {
+    let value = match ScalarValue::try_from_array(column, row)? {
+        ScalarValue::Union(Some((_, value)), ..) | ScalarValue::Dictionary(_, value) => *value,
+        value => value,
+    };
+    match values::encode(&value) {
+        None if !value.is_null() => {
+            Err(ErrorKind::Unsupported.error(format!("it has partition values of the type {}", value.data_type())))
+        }
+        bytes => Ok(bytes),
+    }
+}
+
 fn parse_manifest(table: &Table, manifest: &ManifestRef, file: AvroFile) -> Result<(Vec<Arc<ContentFile>>, usize)> {
     let spec_id = manifest.spec_id.or_else(|| file.property("partition-spec-id")?.parse().ok()).unwrap_or(0);
-    let partition_width = table.metadata.spec(spec_id)?.len();
+    let ids = file.ids();
+    let partition_ids = ids.child("data_file").and_then(|file| file.child("partition")).cloned().unwrap_or_default();
     let batch = &StructArray::from(file.records()?);
     if batch.is_empty() && manifest.live_files().is_some_and(|files| files > 0) {
         return Err(ErrorKind::Corrupt.error("it is empty, but the manifest list counts files in it"));
@@ -261,9 +278,21 @@ fn parse_manifest(table: &Table, manifest: &ManifestRef, file: AvroFile) -> Resu
         .column_by_name("partition")
         .and_then(|column| column.as_struct_opt())
         .map_or(&[][..], StructArray::columns);
-    if partitions.len() != partition_width {
-        return Err(ErrorKind::Corrupt.error(format!("its partition values do not fit partition spec {spec_id}")));
-    }
+    let is_numbered = table
+        .metadata
+        .spec(spec_id)?
+        .iter()
+        .any(|field| field.field_id.and_then(|id| partition_ids.position(id)).is_some());
+    let partition_column = |(place, field): (usize, &PartitionField)| {
+        let place = if is_numbered { field.field_id.and_then(|id| partition_ids.position(id)) } else { Some(place) };
+        match place.and_then(|place| partitions.get(place)) {
+            _ if field.transform == Transform::Void => Ok(None),
+            None => Err(ErrorKind::Corrupt.error(format!("it has no values for the partition field {}", field.name))),
+            column => Ok(column),
+        }
+    };
+    let partitions =
+        table.metadata.spec(spec_id)?.iter().enumerate().map(partition_column).collect::<Result<Vec<_>>>()?;
     for row in 0..batch.len() {
         let (entry, file) = (Cell { array: batch, row }, Cell { array: data_files, row });
         if required(entry.integer_at("status").filter(|status| (0..=DELETED).contains(status)), "status")? == DELETED {
@@ -286,9 +315,10 @@ fn parse_manifest(table: &Table, manifest: &ManifestRef, file: AvroFile) -> Resu
             spec_id,
             partition: partitions
                 .iter()
-                .map(|column| Ok(values::encode(&ScalarValue::try_from_array(column, row)?)))
+                .map(|column| column.map_or(Ok(None), |column| partition_value(column, row)))
                 .collect::<Result<_>>()?,
-            rows: required(unsigned("record_count"), "record_count")?,
+            rows: required(file.integer_at("record_count"), "record_count")?.max(0) as u64,
+            has_row_count: unsigned("record_count").is_some(),
             size: required(unsigned("file_size_in_bytes"), "file_size_in_bytes")?,
             sequence_number: entry.integer_at("sequence_number").unwrap_or(manifest.sequence_number),
             equality_ids: file.list_at("equality_ids").filter_map(Cell::integer).map(|id| id as i32).collect(),

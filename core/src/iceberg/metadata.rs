@@ -69,6 +69,8 @@ pub(crate) struct LogEntry {
 pub(crate) struct PartitionField {
     /// `None` for a transform of several columns.
     pub source_id: Option<i32>,
+    source_ids: Option<Vec<i32>>,
+    pub field_id: Option<i32>,
     pub name: String,
     #[serde(deserialize_with = "any_transform")]
     pub transform: Transform,
@@ -155,6 +157,11 @@ impl Metadata {
         let mut specs = BTreeMap::from([(default_spec_id, stored.partition_spec.unwrap_or_default())]);
         specs.extend(stored.partition_specs.into_iter().flatten().map(|spec| (spec.spec_id, spec.fields)));
 
+        for field in specs.values_mut().flatten() {
+            field.source_id =
+                field.source_id.or(field.source_ids.as_ref().filter(|ids| ids.len() == 1).map(|ids| ids[0]));
+        }
+
         let mut refs = stored.refs.unwrap_or_default();
         let current_snapshot_id =
             stored.current_snapshot_id.filter(|id| *id != -1).or(refs.get("main").map(|main| main.snapshot_id));
@@ -169,6 +176,7 @@ impl Metadata {
         let name_mapping = properties
             .get("schema.name-mapping.default")
             .and_then(Value::as_str)
+            .filter(|text| !text.trim().is_empty())
             .map(serde_json::from_str)
             .transpose()?;
 
@@ -304,5 +312,19 @@ fn substitute_types(node: &mut Value, declared: &mut HashMap<i32, String>) {
     }
     for field in node.get_mut("fields").and_then(Value::as_array_mut).into_iter().flatten() {
         substitute_types(field, declared);
+        tidy_defaults(field);
+    }
+}
+
+/// Respells the times in a default as `iceberg` parses them. Only writers need the write default.
+fn tidy_defaults(field: &mut Value) {
+    let is_zoned = field["type"].as_str().filter(|name| name.starts_with("timestamp")).map(|name| name.contains("tz"));
+    let Some(field) = field.as_object_mut() else { return };
+    field.remove("write-default");
+    if let (Some(is_zoned), Some(Value::String(text))) = (is_zoned, field.get_mut("initial-default")) {
+        let with_seconds = if text.len() == "2020-01-01T10:00".len() { format!("{text}:00") } else { text.clone() };
+        if let Ok(time) = arrow::compute::kernels::cast_utils::string_to_datetime(&chrono::Utc, &with_seconds) {
+            *text = time.format(if is_zoned { "%FT%T%.f+00:00" } else { "%FT%T%.f" }).to_string();
+        }
     }
 }

@@ -29,6 +29,8 @@ pub(crate) struct Table {
     pub meter: Arc<Meter>,
     /// Where the table was found, when that is not through a catalog.
     found_at: Option<String>,
+    /// The table's earlier locations, as [`bare_path`]s.
+    old_roots: Vec<String>,
 }
 
 impl Table {
@@ -40,14 +42,14 @@ impl Table {
         meter: Arc<Meter>,
     ) -> Result<Self> {
         let metadata = Metadata::parse(metadata).map_err(|error| error.in_file(location))?;
-        Ok(Self { metadata, storage, memory, meter, found_at: None })
+        Ok(Self { metadata, storage, memory, meter, found_at: None, old_roots: Vec::new() })
     }
 
     /// Opens a table's folder or one of its metadata files, wherever the table was written.
     pub async fn open_path(path: &str, storage: Storage, memory: Arc<Memory>, meter: Arc<Meter>) -> Result<Self> {
         let path = match path.trim_end_matches('/') {
             url if url.contains(":/") => url.to_owned(),
-            relative => std::fs::canonicalize(crate::config::expand_home(relative))
+            relative => std::path::absolute(crate::config::expand_home(relative))
                 .map_err(|error| Error::from(error).context(format!("Cannot open {relative}")))?
                 .display()
                 .to_string(),
@@ -58,16 +60,36 @@ impl Table {
             newest_metadata_file(&storage, &path).await?
         };
         let table = Self::new(storage.read(&file).await?, &file, storage, memory, meter)?;
-        Ok(Self { found_at: file.rsplitn(3, ['/', std::path::MAIN_SEPARATOR]).nth(2).map(str::to_owned), ..table })
+        // Metadata kept anywhere else says nothing about where the table is.
+        let found_at = match file.rsplitn(3, ['/', std::path::MAIN_SEPARATOR]).collect::<Vec<_>>()[..] {
+            [_, "metadata", root] => Some(root.to_owned()),
+            _ => None,
+        };
+        let lists = table
+            .metadata
+            .snapshots
+            .iter()
+            .filter_map(|snapshot| Some(snapshot.manifest_list.as_ref()?.rsplit_once("/metadata/")?.0));
+        let mut old_roots: Vec<_> = [table.metadata.location.as_str()]
+            .into_iter()
+            .chain(lists)
+            .map(|root| bare_path(root).to_owned())
+            .collect();
+        old_roots.dedup();
+        Ok(Self { found_at, old_roots, ..table })
     }
 
     /// Where a recorded path is now.
     pub fn locate<'a>(&self, recorded: &'a str) -> Cow<'a, str> {
-        match (&self.found_at, bare_path(recorded).strip_prefix(bare_path(&self.metadata.location))) {
-            (Some(root), Some(rest)) if rest.starts_with('/') => {
-                format!("{root}/{}", rest.trim_start_matches('/')).into()
-            }
-            _ => recorded.into(),
+        let below = |root: &String| match root.as_str() {
+            "." => recorded
+                .strip_prefix("./")
+                .or(Some(recorded).filter(|path| !path.starts_with('/') && !path.contains(':'))),
+            root => bare_path(recorded).strip_prefix(root)?.strip_prefix('/'),
+        };
+        match self.found_at.as_ref().zip(self.old_roots.iter().find_map(below)) {
+            Some((root, rest)) => format!("{root}/{}", rest.trim_start_matches('/')).into(),
+            None => recorded.into(),
         }
     }
 
@@ -145,7 +167,11 @@ async fn newest_metadata_file(storage: &Storage, root: &str) -> Result<String> {
         names => names?,
     };
     let files: Vec<_> = names.iter().filter(|name| name.trim_end_matches(".gz").ends_with(".metadata.json")).collect();
-    let version = |name: &str| name.trim_start_matches('v').split(['-', '.']).next()?.parse::<u64>().ok();
+    // A bare UUID can start with eight digits.
+    let is_uuid = |name: &str| name.split('.').next().is_some_and(|stem| uuid::Uuid::try_parse(stem).is_ok());
+    let version = |name: &str| {
+        name.trim_start_matches('v').split(['-', '.']).next()?.parse::<u64>().ok().filter(|_| !is_uuid(name))
+    };
     let mut hint = String::new();
     if names.iter().any(|name| name == "version-hint.text") {
         hint = String::from_utf8_lossy(&storage.read(&format!("{folder}/version-hint.text")).await?).trim().to_owned();
@@ -159,7 +185,11 @@ async fn newest_metadata_file(storage: &Storage, root: &str) -> Result<String> {
     }
     // A numbered hint can lag behind the last commit, so the numbers in the names decide.
     let newest = files.iter().filter_map(|name| version(name)).max();
-    match files.iter().filter(|name| version(name) == newest).collect::<Vec<_>>()[..] {
+    let mut candidates: Vec<_> = files.iter().filter(|name| version(name) == newest).collect();
+    if let Some(hinted) = candidates.iter().find(|name| name.starts_with(&format!("v{hint}."))) {
+        candidates = vec![*hinted];
+    }
+    match candidates[..] {
         [only] => Ok(format!("{folder}/{only}")),
         [] => Err(ErrorKind::NotFound.error(format!("No Iceberg metadata file in {folder}"))),
         [first, second, ..] => Err(ErrorKind::Invalid

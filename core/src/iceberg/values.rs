@@ -48,6 +48,9 @@ pub(super) fn decode(bytes: &[u8], data_type: &DataType) -> Option<ScalarValue> 
         DataType::FixedSizeBinary(length) if bytes.len() == *length as usize => {
             ScalarValue::FixedSizeBinary(*length, Some(bytes.to_vec()))
         }
+        DataType::FixedSizeBinary(16) => {
+            ScalarValue::FixedSizeBinary(16, Some(uuid::Uuid::try_parse_ascii(bytes).ok()?.into_bytes().into()))
+        }
         DataType::Decimal128(precision, scale) if bytes.len() <= 16 => {
             let sign = i128::from(*bytes.first()? as i8 >> 7);
             ScalarValue::Decimal128(
@@ -69,6 +72,7 @@ pub(super) fn encode(value: &ScalarValue) -> Option<Vec<u8>> {
         Int64(value) | Time64Microsecond(value) | TimestampMicrosecond(value, _) | TimestampNanosecond(value, _) => {
             (*value)?.to_le_bytes().into()
         }
+        Time32Millisecond(value) => (i64::from((*value)?) * 1000).to_le_bytes().into(),
         TimestampMillisecond(value, _) => (*value)?.checked_mul(1000)?.to_le_bytes().into(),
         Float32(value) => f64::from((*value)?).to_le_bytes().into(),
         Float64(value) => (*value)?.to_le_bytes().into(),

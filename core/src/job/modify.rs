@@ -14,7 +14,7 @@ use crate::engine::{Found, Target, Temporary, fit_columns};
 use crate::error::{Error, ErrorKind, Result};
 use crate::results::{ResultSet, plain_schema};
 use crate::runtime::Phase;
-use crate::sql::ast::{Ident, Query};
+use crate::sql::ast::{Expr, Ident, Query, SetExpr, Value};
 use crate::sql::{CreateTable, Insert, names};
 
 impl Executor<'_> {
@@ -80,7 +80,9 @@ impl Executor<'_> {
 
     pub async fn insert(&self, insert: Insert) -> Result<Done> {
         let planner = self.planner;
-        let rows = planner.plan(*insert.query).await?;
+        let mut query = *insert.query;
+        keep_literals_as_typed(&mut query);
+        let rows = planner.plan(query).await?;
         let columns = match insert.by_name {
             true => Some(rows.schema().fields().iter().map(|field| Ident::new(field.name())).collect()),
             false => Some(insert.columns).filter(|columns| !columns.is_empty()),
@@ -224,6 +226,20 @@ impl Executor<'_> {
         self.planner.begin_commit()?;
         self.runner.session.lock().temporaries.insert(name.into(), Temporary::Table(table));
         Ok(())
+    }
+}
+
+/// Where a column of `VALUES` mixes text and numbers, each should reach the table as it was typed.
+fn keep_literals_as_typed(query: &mut Query) {
+    let SetExpr::Values(values) = &mut *query.body else { return };
+    for column in 0..values.rows.first().map_or(0, |row| row.len()) {
+        let is_text =
+            |cell: &Expr| matches!(cell, Expr::Value(value) if matches!(value.value, Value::SingleQuotedString(_)));
+        if values.rows.iter().filter_map(|row| row.get(column)).any(is_text) {
+            for cell in values.rows.iter_mut().filter_map(|row| row.get_mut(column)) {
+                *cell = crate::sql::number_text(cell).unwrap_or_else(|| cell.clone());
+            }
+        }
     }
 }
 

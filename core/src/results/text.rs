@@ -106,7 +106,8 @@ impl EncoderFactory for Lossless {
         _: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         let encoder: Box<dyn Encoder + 'a> = match array.data_type() {
-            _ if is_uuid(field) && array.as_fixed_size_binary_opt().is_some() => {
+            // Arrow would write the text of its error for a time that is out of range.
+            own if own.is_temporal() || (is_uuid(field) && own == &crate::iceberg::types::UUID_TYPE) => {
                 let texts = column(field, array, Style::Exchange)?;
                 Box::new(Encode(move |row, out: &mut Vec<u8>| put_string(texts.value(row), out)))
             }

@@ -30,7 +30,7 @@ impl VisitorMut for Clauses {
     }
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        flow(count_copies(&mut query.body))
+        flow(super::windows::write_out(query).and_then(|()| count_copies(&mut query.body)))
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
@@ -109,7 +109,24 @@ fn rewrite_query(query: &mut Query) -> Result<()> {
         order_by_all(&mut kind, &query.body)?;
         query.order_by = Some(OrderBy { kind, interpolate: None });
     }
+    order_by_aliases(query);
     limit_by(query)
+}
+
+/// DataFusion cannot sort by `sum(x)` beside `sum(x) AS x`, but can by the alias.
+fn order_by_aliases(query: &mut Query) {
+    let (SetExpr::Select(select), Some(OrderBy { kind: OrderByKind::Expressions(terms), .. })) =
+        (&*query.body, &mut query.order_by)
+    else {
+        return;
+    };
+    for term in terms.iter_mut().filter(|term| matches!(term.expr, Expr::Function(_))) {
+        if let Some(SelectItem::ExprWithAlias { alias, .. }) =
+            select.projection.iter().find(|item| item_expr(item) == Some(&term.expr))
+        {
+            term.expr = Expr::Identifier(alias.clone());
+        }
+    }
 }
 
 /// DataFusion's `EXCEPT ALL` and `INTERSECT ALL` ignore how often a row occurs on the right.
@@ -232,6 +249,11 @@ fn rewrite_select(select: &mut Select) -> Result<()> {
         (select.top.is_some(), "TOP", "Use LIMIT."),
         (select.exclude.is_some(), "EXCLUDE after the select list", "Write * EXCLUDE (…)."),
         (select.value_table_mode.is_some() || select.select_modifiers.is_some(), "This modifier of SELECT", ""),
+        (
+            select.projection.iter().filter_map(item_expr).map(array_joins).sum::<usize>() > 1,
+            "More than one arrayJoin",
+            "Use CROSS JOIN unnest(list) AS t(item) for each.",
+        ),
         (has_renaming_star, "RENAME or ILIKE after *", ""),
         (select.from.iter().flat_map(|from| &from.joins).any(|join| join.global), "GLOBAL JOIN", "Remove GLOBAL."),
     ])?;
@@ -244,9 +266,55 @@ fn rewrite_select(select: &mut Select) -> Result<()> {
             None => early,
         });
     }
+    select.from.iter_mut().try_for_each(check_joins)?;
+    for item in &mut select.projection {
+        let (SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options)) = item else { continue };
+        // Naming the column makes a misspelt one an error.
+        for replaced in options.opt_replace.iter_mut().flat_map(|replace| &mut replace.items) {
+            let column = Expr::Identifier(replaced.column_name.clone());
+            replaced.expr = template("CASE WHEN true OR $1 IS NULL THEN $2 END", &[column, replaced.expr.clone()])?;
+        }
+    }
     group_modifiers(&mut select.group_by)?;
     name_columns(&mut select.projection);
     nest_unnest_joins(&mut select.from)
+}
+
+fn array_joins(expr: &Expr) -> usize {
+    let mut count = 0;
+    let _ = super::ast::visit_expressions(expr, |part| {
+        count += usize::from(
+            matches!(part, Expr::Function(call) if call.name.to_string().eq_ignore_ascii_case("arrayJoin")),
+        );
+        ControlFlow::<()>::Continue(())
+    });
+    count
+}
+
+fn check_joins(from: &mut TableWithJoins) -> Result<()> {
+    use JoinOperator::*;
+    for join in &mut from.joins {
+        match join.join_operator.clone() {
+            Semi(on) => join.join_operator = LeftSemi(on),
+            Anti(on) => join.join_operator = LeftAnti(on),
+            ArrayJoin | LeftArrayJoin | InnerArrayJoin => {
+                return Err(unsupported("ARRAY JOIN").hint("Use CROSS JOIN unnest(list) AS t(item)."));
+            }
+            AsOf { .. } => return Err(unsupported("ASOF JOIN")),
+            Join(JoinConstraint::None) | Inner(JoinConstraint::None)
+                if !matches!(
+                    join.relation,
+                    TableFactor::UNNEST { .. } | TableFactor::Derived { lateral: true, .. }
+                ) =>
+            {
+                return Err(ErrorKind::Invalid
+                    .error("A JOIN needs ON or USING")
+                    .hint("CROSS JOIN gives every pair of rows."));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 fn group_modifiers(group_by: &mut GroupByExpr) -> Result<()> {

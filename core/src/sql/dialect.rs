@@ -1,11 +1,13 @@
-//! The parser's generic dialect, with two faults of precedence put right. It would read
-//! `a ->> 'k' = 1` as `a ->> ('k' = 1)`, and `a IS DISTINCT FROM b AND c` as `… FROM (b AND c)`.
+//! The parser's generic dialect, with its faults of precedence put right. It would read
+//! `a ->> 'k' = 1` as `a ->> ('k' = 1)`, `a IS DISTINCT FROM b AND c` as `… FROM (b AND c)`,
+//! `a || b * 2` as `(a || b) * 2`, and `1_000` as `1 AS _000`.
 
 use std::any::TypeId;
 
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword::{DISTINCT, FROM, IS, NOT};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::ast::Expr;
 
@@ -30,6 +32,18 @@ impl Dialect for Lakelens {
             Precedence::PgOther => GenericDialect.prec_value(Precedence::MulDivModOp) + 1,
             other => GenericDialect.prec_value(other),
         }
+    }
+
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        match parser.peek_token_ref().token {
+            Token::StringConcat => Some(Ok(GenericDialect.prec_value(Precedence::PlusMinus) - 1)),
+            Token::Pipe => Some(Ok(GenericDialect.prec_value(Precedence::Ampersand))),
+            _ => None,
+        }
+    }
+
+    fn supports_numeric_literal_underscores(&self) -> bool {
+        true
     }
 
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {

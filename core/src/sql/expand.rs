@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use super::ast::{
-    BinaryOperator, CaseWhen, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
-    Spanned, Value, visit_expressions, visit_expressions_mut,
+    BinaryOperator, CaseWhen, DataType, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArguments, Interval, Spanned, UnaryOperator, Value, visit_expressions, visit_expressions_mut,
 };
 use super::{aliases, finished, flow, template, unsupported};
 use crate::error::{ErrorKind, Result};
@@ -77,13 +77,64 @@ fn rewritten(expr: &Expr) -> Result<Option<Expr>> {
                 .map_err(|_| ErrorKind::Invalid.error(format!("There is no time zone {zone}")))?;
             with("arrow_cast($1, $2)", &[timestamp, &text(format!("Timestamp(µs, \"{zone}\")"))])
         }
-        // As a float, an integer beyond 64 bits would lose digits.
-        Expr::Value(value) if matches!(&value.value, Value::Number(digits, _) if digits.parse::<u64>().is_err() && digits.parse::<i128>().is_ok()) => {
-            with("CAST($1 AS decimal(38, 0))", &[&text(value.to_string())])
+        // A float holds 15 digits for sure, so a longer number is a decimal.
+        Expr::Value(value)
+            if let Value::Number(digits, _) = &value.value
+                && let Some(scale) = long_number_scale(digits) =>
+        {
+            with(&format!("CAST($1 AS decimal(38, {scale}))"), &[&text(digits.replace('_', ""))])
+        }
+        Expr::Cast { expr: inner, data_type: DataType::Decimal(_) | DataType::Numeric(_), format: None, .. }
+            if let Some(digits) = number_text(inner) =>
+        {
+            let mut exact = expr.clone();
+            if let Expr::Cast { expr: inner, .. } = &mut exact {
+                **inner = digits;
+            }
+            Ok(Some(exact))
+        }
+        Expr::Interval(interval)
+            if let Some(unit) = interval.leading_field.as_ref().filter(|_| interval.last_field.is_none()) =>
+        {
+            match (number_text(&interval.value), &*interval.value) {
+                (Some(digits), _) => Ok(Some(Expr::Interval(Interval { value: Box::new(digits), ..interval.clone() }))),
+                (None, Expr::Value(_)) => Ok(None),
+                (None, count) => with(&format!("$1 * INTERVAL '1' {unit}"), &[count]),
+            }
+        }
+        // Ranks are unsigned, and have no negative of their own.
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr: inner } if matches!(&**inner, Expr::Function(call) if call.over.is_some()) => {
+            with("-1 * $1", &[inner])
+        }
+        Expr::SimilarTo { .. } => Err(unsupported("SIMILAR TO").hint("Use LIKE, or regexp_like(text, pattern).")),
+        Expr::Collate { .. } => {
+            Err(unsupported("COLLATE").hint("Text compares by its bytes; lower(text) ignores case."))
         }
         Expr::Cast { format: Some(_), .. } => Err(unsupported("FORMAT in a CAST")),
         _ => Ok(None),
     }
+}
+
+/// The decimal places of a number that is too long for an integer or a float, if a decimal holds it.
+fn long_number_scale(digits: &str) -> Option<usize> {
+    let digits = digits.replace('_', "");
+    let (whole, fraction) = digits.split_once('.').unwrap_or((&digits, ""));
+    let all = format!("{whole}{fraction}");
+    // Printing a double gives up to 17 digits, and such a number still means that double.
+    let is_long = digits.parse::<u64>().is_err() && (fraction.is_empty() || all.trim_matches('0').len() > 17);
+    (is_long && !digits.ends_with('.') && all.len() <= 38 && all.bytes().all(|digit| digit.is_ascii_digit()))
+        .then_some(fraction.len())
+}
+
+/// A number as typed, in quotes, so that no float comes between it and the type it is meant for.
+pub(crate) fn number_text(expr: &Expr) -> Option<Expr> {
+    let digits = expr.to_string();
+    let is_number = match expr {
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr } => number_text(expr).is_some(),
+        Expr::Value(value) => matches!(value.value, Value::Number(..)),
+        _ => false,
+    };
+    (is_number && !digits.contains(['e', 'E'])).then(|| text(digits.replace('_', "")))
 }
 
 fn text(value: impl Into<String>) -> Expr {
@@ -144,7 +195,11 @@ fn call(function: &Function) -> Result<Option<Expr>> {
                 &arguments,
             )?
         }
+        (_, 255) if is_distinct(function) => return Err(unsupported(format!("{function}")).hint("Name the columns.")),
         (_, 255) => return Ok(None),
+        ("first_value" | "last_value" | "nth_value" | "lag" | "lead", _) if is_distinct(function) => {
+            return Err(unsupported(format!("DISTINCT in {name}")));
+        }
         (_, count) => match aliases::meaning(&name, count) {
             Some(meaning) => template(meaning, &arguments)?,
             None => return Ok(None),
@@ -243,12 +298,19 @@ fn rewrite_literal(call: &Function, values: &[Expr]) -> Result<Option<Vec<Expr>>
     };
     let pattern = || literal_text(&argument, "The pattern");
     Ok(Some(match call.name.to_string().as_str() {
-        "mysql_pattern" => vec![text(translate(pattern()?, mysql_code)?)],
-        "strftime_pattern" => vec![text(translate(pattern()?, strftime_code)?)],
-        "chrono_pattern" if pattern().is_ok_and(|pattern| !pattern.contains('%')) => {
+        name if name.ends_with("_pattern") && pattern().is_ok_and(|pattern| !pattern.contains('%')) => {
             return Err(unsupported(format!("The pattern {argument}")).hint("Use % codes, as in '%Y-%m-%d'."));
         }
+        "mysql_pattern" => vec![text(translate(pattern()?, mysql_code)?)],
+        "clickhouse_pattern" => vec![text(translate(pattern()?, clickhouse_code)?)],
+        "strftime_pattern" => vec![text(translate(pattern()?, strftime_code)?)],
         "chrono_pattern" => vec![argument],
+        // Weeks start on a Monday, and months on the first.
+        "bucket_origin" => {
+            let counts_months =
+                ["month", "quarter", "year"].iter().any(|unit| argument.to_string().to_lowercase().contains(unit));
+            vec![template(if counts_months { "TIMESTAMP '2000-01-01'" } else { "TIMESTAMP '2000-01-03'" }, &[])?]
+        }
         "json_path" => match literal_text(&argument, "A path") {
             Ok(path) if path.starts_with('$') => json_path(path)?,
             Ok(pointer) if pointer.starts_with('/') => {
@@ -323,6 +385,16 @@ fn mysql_code(code: char) -> Option<String> {
         _ => return None,
     };
     Some(chrono.into())
+}
+
+fn clickhouse_code(code: char) -> Option<String> {
+    match code {
+        'c' => Some("%m".into()),
+        'k' => Some("%H".into()),
+        'l' => Some("%I".into()),
+        'e' => Some("%e".into()),
+        other => mysql_code(other),
+    }
 }
 
 fn strftime_code(code: char) -> Option<String> {

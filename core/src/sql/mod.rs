@@ -10,6 +10,8 @@ pub(crate) mod relations;
 mod statement;
 mod time_travel;
 mod tokens;
+pub(crate) mod using;
+mod windows;
 
 use std::ops::ControlFlow;
 
@@ -20,6 +22,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::{RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
+pub(crate) use expand::number_text;
 pub(crate) use parse::parse_script;
 pub(crate) use statement::{Action, CreateTable, Insert, Name, Statement};
 

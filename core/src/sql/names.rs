@@ -6,9 +6,8 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::tokenizer::Location;
 
 use super::ast::{
-    ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart, Query, Select,
-    SelectItem, SelectItemQualifiedWildcardKind, TableFactor, VisitMut, VisitorMut, visit_expressions,
-    visit_expressions_mut,
+    ExcludeSelectItem, Expr, Ident, ObjectName, ObjectNamePart, Query, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, TableFactor, VisitMut, VisitorMut, visit_expressions, visit_expressions_mut,
 };
 
 /// The one of `known` that `name` means.
@@ -250,18 +249,6 @@ impl<F: FnMut(&mut Ident, Location)> References<F> {
             }
         }
     }
-
-    fn using(&mut self, joins: &mut [super::ast::Join]) {
-        use JoinOperator::*;
-        for join in joins {
-            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on) =
-                &mut join.join_operator
-                && let JoinConstraint::Using(columns) = on
-            {
-                columns.iter_mut().for_each(|column| self.dotted(column));
-            }
-        }
-    }
 }
 
 impl<F: FnMut(&mut Ident, Location)> VisitorMut for References<F> {
@@ -276,15 +263,7 @@ impl<F: FnMut(&mut Ident, Location)> VisitorMut for References<F> {
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
-        if let TableFactor::NestedJoin { table_with_joins, .. } = factor {
-            self.using(&mut table_with_joins.joins);
-        }
-        ControlFlow::Continue(())
-    }
-
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
-        select.from.iter_mut().for_each(|from| self.using(&mut from.joins));
         for item in &mut select.projection {
             if let SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), _) = item {
                 self.dotted(table);

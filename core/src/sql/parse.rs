@@ -1,7 +1,7 @@
 //! Parses a script. Queries go to `sqlparser`; the statements around them are ours.
 
 use ::iceberg::spec::Transform;
-use datafusion::sql::sqlparser::dialect::GenericDialect;
+
 use datafusion::sql::sqlparser::keywords::Keyword::{self, *};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
@@ -19,7 +19,7 @@ pub(crate) fn parse_script(sql: &str) -> Result<Vec<Statement>> {
     if sql.len() > MAX_SCRIPT_BYTES {
         return Err(ErrorKind::Invalid.error("The script is larger than the limit of 16 MiB"));
     }
-    let mut tokens = Tokenizer::new(&GenericDialect, sql.trim_start_matches('\u{feff}'))
+    let mut tokens = Tokenizer::new(&super::dialect::Lakelens, sql.trim_start_matches('\u{feff}'))
         .tokenize_with_location()
         .map_err(ParserError::from)?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::Datum;
+use arrow::array::{ArrayRef, AsArray, Datum, Decimal128Array, Int64Array};
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Int64Type, TimeUnit};
 use arrow::error::ArrowError;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
@@ -16,6 +16,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr_common::datum::apply;
 
+use super::{scalar, times};
 use crate::error::ErrorKind;
 use crate::sql::ast::BinaryOperator;
 
@@ -31,6 +32,8 @@ impl ExprPlanner for Arithmetic {
             BinaryOperator::Divide => Operator::Divide,
             BinaryOperator::Modulo => Operator::Modulo,
             BinaryOperator::DuckIntegerDivide => Operator::IntegerDivide,
+            BinaryOperator::PGBitwiseShiftLeft => Operator::BitwiseShiftLeft,
+            BinaryOperator::PGBitwiseShiftRight => Operator::BitwiseShiftRight,
             _ => return Ok(PlannerResult::Original(raw)),
         };
         // An unknown column is reported later, with its position.
@@ -39,7 +42,7 @@ impl ExprPlanner for Arithmetic {
         };
         let both = |is: fn(&DataType) -> bool| [&left_type, &right_type].iter().all(|side| is(side) || side.is_null());
         if !both(DataType::is_numeric) {
-            return Ok(PlannerResult::Original(raw));
+            return Ok(with_intervals(raw, operator, [left_type, right_type]));
         }
         let RawBinaryExpr { left, right, .. } = raw;
         let real = |side| cast(side, DataType::Float64);
@@ -54,11 +57,44 @@ impl ExprPlanner for Arithmetic {
                     let mut sides = [left, right];
                     reconcile_numbers(&mut sides.each_mut(), &[left_type, right_type]);
                     let [left, right] = sides;
-                    binary_expr(left, operator, right)
+                    if operator == Operator::Multiply {
+                        checked(operator, left, right)
+                    } else {
+                        binary_expr(left, operator, right)
+                    }
                 }
             },
         }))
     }
+}
+
+fn with_intervals(mut raw: RawBinaryExpr, operator: Operator, types: [DataType; 2]) -> PlannerResult<RawBinaryExpr> {
+    use DataType::{Date32, Duration, Interval};
+    let scale = || {
+        scalar::function(
+            "scale",
+            2,
+            |_| scalar::nullable(times::INTERVAL),
+            |arrays, _, _| times::scale_interval(arrays),
+        )
+    };
+    let (date, interval) = match (operator, &types) {
+        (Operator::Multiply, [Interval(_) | Duration(_), count]) if count.is_integer() => {
+            return PlannerResult::Planned(scale().call(vec![raw.left, raw.right]));
+        }
+        (Operator::Multiply, [count, Interval(_) | Duration(_)]) if count.is_integer() => {
+            return PlannerResult::Planned(scale().call(vec![raw.right, raw.left]));
+        }
+        (Operator::Plus | Operator::Minus, [Date32, Interval(_) | Duration(_)]) => (&mut raw.left, &raw.right),
+        (Operator::Plus, [Interval(_) | Duration(_), Date32]) => (&mut raw.right, &raw.left),
+        _ => return PlannerResult::Original(raw),
+    };
+    // A date stays one only when the interval is known to have no hours.
+    if !matches!(interval.as_literal(), Some(ScalarValue::IntervalMonthDayNano(Some(whole))) if whole.nanoseconds == 0)
+    {
+        *date = cast(std::mem::take(date), DataType::Timestamp(TimeUnit::Microsecond, None));
+    }
+    PlannerResult::Original(raw)
 }
 
 /// The number as it was typed. Rust prints the shortest text that reads back as the same float.
@@ -100,14 +136,56 @@ pub(super) fn reconcile_numbers(sides: &mut [&mut Expr], types: &[DataType]) {
     }
 }
 
-fn kernel(operator: Operator) -> fn(&dyn Datum, &dyn Datum) -> Result<arrow::array::ArrayRef, ArrowError> {
+fn kernel(operator: Operator) -> fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError> {
     match operator {
         Operator::Plus => numeric::add,
         Operator::Minus => numeric::sub,
-        Operator::Multiply => numeric::mul,
+        Operator::Multiply => multiply,
+        Operator::BitwiseShiftLeft => |value, bits| numeric::mul(value, &*power_of_two(bits)?),
+        Operator::BitwiseShiftRight => shift_right,
         Operator::Modulo => numeric::rem,
         _ => numeric::div,
     }
+}
+
+/// Decimals that fit 64 bits cannot overflow 128, and that is far quicker to check than each product.
+fn multiply(left: &dyn Datum, right: &dyn Datum) -> Result<ArrayRef, ArrowError> {
+    let small = |side: &dyn Datum| match side.get() {
+        (array, false) => array
+            .as_primitive_opt::<Decimal128Type>()
+            .filter(|array| {
+                array.values().iter().fold(true, |fits, value| fits & (i128::from(*value as i64) == *value))
+            })
+            .cloned(),
+        (_, true) => None,
+    };
+    let Some((ours, theirs)) = small(left).zip(small(right)) else { return numeric::mul(left, right) };
+    let products: Decimal128Array =
+        arrow::compute::binary(&ours, &theirs, |a, b| i128::from(a as i64) * i128::from(b as i64))?;
+    Ok(Arc::new(products.with_data_type(numeric::mul(&ours.slice(0, 0), &theirs.slice(0, 0))?.data_type().clone())))
+}
+
+fn power_of_two(bits: &dyn Datum) -> Result<Box<dyn Datum>, ArrowError> {
+    let (array, is_scalar) = bits.get();
+    let power = |bits: i64| {
+        if (0..63).contains(&bits) {
+            Ok(1 << bits)
+        } else {
+            Err(ArrowError::ArithmeticOverflow(format!("a shift by {bits} bits")))
+        }
+    };
+    let powers: Int64Array = array
+        .as_primitive_opt::<Int64Type>()
+        .ok_or_else(|| ArrowError::ComputeError("A shift takes integers".into()))?
+        .try_unary(power)?;
+    Ok(if is_scalar { Box::new(arrow::array::Scalar::new(powers)) } else { Box::new(powers) })
+}
+
+/// Division rounds towards zero and a shift rounds down, so the bits that fall off go first.
+fn shift_right(value: &dyn Datum, bits: &dyn Datum) -> Result<ArrayRef, ArrowError> {
+    let power = power_of_two(bits)?;
+    let (quotient, rest) = (numeric::div(value, &*power)?, numeric::rem(value, &*power)?);
+    numeric::sub(&quotient, &rest.as_primitive::<Int64Type>().unary::<_, Int64Type>(|rest| i64::from(rest < 0)))
 }
 
 pub(super) fn checked(operator: Operator, left: Expr, right: Expr) -> Expr {
@@ -128,6 +206,8 @@ impl ScalarUDFImpl for Checked {
             Operator::Minus => "subtract",
             Operator::Multiply => "multiply",
             Operator::Modulo => "remainder",
+            Operator::BitwiseShiftLeft => "shift_left",
+            Operator::BitwiseShiftRight => "shift_right",
             _ => "int_divide",
         }
     }

@@ -3,8 +3,12 @@
 mod arithmetic;
 mod coercion;
 mod copies;
+mod labels;
+mod probe;
+mod reals;
 mod scalar;
 mod sum;
+mod times;
 mod type_names;
 mod unnest;
 
@@ -13,17 +17,23 @@ use std::sync::Arc;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::AggregateUDF;
 use datafusion_functions_json::udfs as json;
+pub(super) use probe::Probe;
 pub(super) use scalar::{array_function, parse_uuids};
 
 use crate::error::Result;
 
 pub(super) fn install(mut builder: SessionStateBuilder, time_zone: &str) -> Result<SessionState> {
-    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(arithmetic::Arithmetic));
+    builder
+        .expr_planners()
+        .get_or_insert_default()
+        .splice(0..0, [Arc::new(arithmetic::Arithmetic) as _, Arc::new(labels::LabelCasts) as _]);
     let mut state = builder.with_type_planner(Arc::new(type_names::TypeNames { time_zone: time_zone.into() })).build();
     state.register_relation_planner(Arc::new(unnest::UnnestJoin))?;
     state.register_relation_planner(Arc::new(copies::NumberCopies))?;
     state.register_function_rewrite(Arc::new(coercion::Coercion))?;
     state.register_udaf(Arc::new(AggregateUDF::new_from_impl(sum::CheckedSum::default())))?;
+    state.register_udaf(Arc::new(AggregateUDF::new_from_impl(reals::Mean::default())))?;
+    state.register_udaf(Arc::new(AggregateUDF::new_from_impl(reals::Percentile::default())))?;
     let json = [
         json::json_as_text_udf(),
         json::json_contains_udf(),
@@ -35,7 +45,7 @@ pub(super) fn install(mut builder: SessionStateBuilder, time_zone: &str) -> Resu
         json::json_length_udf(),
         json::json_object_keys_udf(),
     ];
-    for function in json.into_iter().chain(scalar::all().into_iter().map(Arc::new)) {
+    for function in json.into_iter().chain(scalar::all(time_zone).into_iter().map(Arc::new)) {
         state.register_udf(function)?;
     }
     Ok(state)

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray, Int64Array, StringViewArray};
 use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, TimeUnit, TimestampMicrosecondType};
+use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Float64Type, Int64Type, TimeUnit};
 use arrow::util::display::FormatOptions;
-use chrono::{Datelike, NaiveDateTime};
+
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use super::times;
 use crate::error::{ErrorKind, Result};
 use crate::iceberg::types::{UUID_TYPE, column_type_name, uuid_field};
 
@@ -74,7 +75,7 @@ impl ScalarUDFImpl for ArrayFunction {
     }
 }
 
-fn function(
+pub(super) fn function(
     name: &'static str,
     arguments: usize,
     returns: impl Fn(&[FieldRef]) -> FieldRef + Send + Sync + 'static,
@@ -98,15 +99,19 @@ pub(in crate::engine) fn array_function(
     function(name, 1, move |_| Arc::clone(&result), move |arrays, _, _| body(&arrays[0]))
 }
 
-fn nullable(data_type: DataType) -> FieldRef {
+pub(super) fn nullable(data_type: DataType) -> FieldRef {
     Arc::new(Field::new("", data_type, true))
 }
 
-fn strict_cast(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+pub(super) fn strict_cast(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(array, data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
-pub(super) fn all() -> Vec<ScalarUDF> {
+pub(super) fn all(time_zone: &str) -> Vec<ScalarUDF> {
+    let zoned = DataType::Timestamp(TimeUnit::Microsecond, Some(time_zone.into()));
+    let time = move |fields: &[FieldRef]| {
+        nullable(Some(fields[0].data_type()).filter(|own| !own.is_numeric()).unwrap_or(&zoned).clone())
+    };
     let text = |_: &[FieldRef]| nullable(DataType::Utf8View);
     let real = |fields: &[FieldRef]| {
         nullable(
@@ -117,8 +122,15 @@ pub(super) fn all() -> Vec<ScalarUDF> {
         )
     };
     vec![
-        function("as_real", 1, real, |arrays, _, result| strict_cast(&arrays[0], result.data_type())),
-        function("date_diff", 3, |_| nullable(DataType::Int64), |arrays, _, _| date_diff(arrays)),
+        function("as_real", 1, real, |arrays, _, result| as_real(&arrays[0], result.data_type())),
+        function("date_diff", 3, |_| nullable(DataType::Int64), |arrays, _, _| times::date_diff(arrays)),
+        function(
+            "parse_time",
+            2,
+            |_| nullable(DataType::Timestamp(TimeUnit::Microsecond, None)),
+            |arrays, _, _| times::parse_time(arrays),
+        ),
+        function("as_time", 1, time, |arrays, _, result| as_time(&arrays[0], result.data_type())),
         function("regexp_extract", 3, text, |arrays, _, _| regexp_extract(arrays)),
         function("len", 1, |_| nullable(DataType::Int64), |arrays, _, _| length(&arrays[0])).with_aliases(["length"]),
         function("to_text", 1, text, |arrays, _, _| to_text(&arrays[0])),
@@ -126,6 +138,28 @@ pub(super) fn all() -> Vec<ScalarUDF> {
             Ok(ScalarValue::Utf8View(Some(column_type_name(&fields[0]))).to_array_of_size(arrays[0].len())?)
         }),
     ]
+}
+
+fn as_real(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+    // Converting 128 bits takes several times as long as 64.
+    if let &DataType::Decimal128(..=18, scale) = array.data_type() {
+        let unit = 10f64.powi(scale.into());
+        return Ok(Arc::new(
+            array.as_primitive::<Decimal128Type>().unary::<_, Float64Type>(|value| value as i64 as f64 / unit),
+        ));
+    }
+    strict_cast(array, data_type)
+}
+
+/// A number counts seconds since 1970; anything else is left to a cast.
+fn as_time(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+    if !array.data_type().is_numeric() {
+        return Ok(Arc::clone(array));
+    }
+    let micros = strict_cast(array, &DataType::Decimal128(18, 6))?
+        .as_primitive::<Decimal128Type>()
+        .unary::<_, Int64Type>(|micros| micros as i64);
+    Ok(cast(&micros, data_type)?)
 }
 
 /// Characters of text, bytes of binary, and items of a list or a map.
@@ -156,6 +190,7 @@ pub(super) fn to_text(array: &ArrayRef) -> Result<ArrayRef> {
         return Ok(Arc::new(texts.collect::<StringViewArray>()));
     }
     let format_options = FormatOptions::new()
+        .with_null("NULL")
         .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
         .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z"));
     Ok(cast_with_options(array, &DataType::Utf8View, &CastOptions { safe: false, format_options })?)
@@ -204,54 +239,4 @@ fn regexp_extract(arrays: &[ArrayRef]) -> Result<ArrayRef> {
         Ok(Some(regex.captures(text).and_then(|found| found.get(group)).map_or("", |found| found.as_str())))
     });
     Ok(Arc::new(extracted.collect::<Result<StringViewArray>>()?))
-}
-
-/// How many boundaries of the unit lie between two times.
-fn date_diff(arrays: &[ArrayRef]) -> Result<ArrayRef> {
-    // Each time as an instant, and as a reading of its own zone's clock.
-    let times = |array: &ArrayRef| -> Result<Vec<Option<(i64, NaiveDateTime)>>> {
-        let zone = match array.data_type() {
-            DataType::Timestamp(_, zone) => zone.clone(),
-            _ => None,
-        };
-        let micros = strict_cast(array, &DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))?;
-        let (micros, zone) =
-            (micros.as_primitive::<TimestampMicrosecondType>(), zone.as_deref().unwrap_or("+00:00").parse()?);
-        Ok(micros
-            .iter()
-            .enumerate()
-            .map(|(row, value)| Some((value?, micros.value_as_datetime_with_tz(row, zone)?.naive_local())))
-            .collect())
-    };
-    let units = strict_cast(&arrays[0], &DataType::Utf8View)?;
-    let differences =
-        units.as_string_view().iter().zip(times(&arrays[1])?).zip(times(&arrays[2])?).map(|((unit, start), end)| {
-            let (Some(unit), Some(start), Some(end)) = (unit, start, end) else { return Ok(None) };
-            let period = |(instant, clock): (i64, NaiveDateTime)| {
-                let is = |name: &str| unit.trim_end_matches(['s', 'S']).eq_ignore_ascii_case(name);
-                let (months, days) =
-                    (i64::from(clock.year()) * 12 + i64::from(clock.month0()), i64::from(clock.num_days_from_ce()));
-                let calendar = [
-                    ("year", months, 12),
-                    ("quarter", months, 3),
-                    ("month", months, 1),
-                    ("week", days - 1, 7),
-                    ("day", days, 1),
-                ];
-                let fixed = [
-                    ("hour", 3_600_000_000),
-                    ("minute", 60_000_000),
-                    ("second", 1_000_000),
-                    ("millisecond", 1000),
-                    ("microsecond", 1),
-                ]
-                .map(|(name, length)| (name, instant, length));
-                let found = calendar.into_iter().chain(fixed).find(|(name, ..)| is(name));
-                found
-                    .map(|(_, count, length)| count.div_euclid(length))
-                    .ok_or_else(|| ErrorKind::Invalid.error(format!("date_diff has no unit '{unit}'")))
-            };
-            Ok(Some(period(end)? - period(start)?))
-        });
-    Ok(Arc::new(differences.collect::<Result<Int64Array>>()?))
 }

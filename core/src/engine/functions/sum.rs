@@ -55,6 +55,9 @@ impl AggregateUDFImpl for CheckedSum {
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        if args.return_type() == &DataType::Float64 && !args.is_distinct {
+            return Ok(super::reals::Moving::boxed(false));
+        }
         by_type!(args, single, self.0.create_sliding_accumulator(args))
     }
 

@@ -5,9 +5,15 @@ use datafusion::error::Result;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlanBuilder};
 
-use crate::sql::ast::{Join, JoinConstraint, JoinOperator, TableFactor};
+use crate::sql::ast::{Join, JoinConstraint, JoinOperator, TableAlias, TableFactor};
 
 const ITEMS: &str = "$items";
+
+/// The table's name and the column's.
+pub(super) fn names(alias: Option<&TableAlias>) -> (&str, &str) {
+    let table = alias.map_or("unnest", |alias| &alias.name.value);
+    (table, alias.and_then(|alias| alias.columns.first()).map_or(table, |column| &column.name.value))
+}
 
 #[derive(Debug)]
 pub(super) struct UnnestJoin;
@@ -64,8 +70,7 @@ impl RelationPlanner for UnnestJoin {
             return plan_err!("UNNEST in a join takes a list");
         }
         let kept = || left.schema().columns().into_iter().map(Expr::Column);
-        let table = alias.as_ref().map_or("unnest", |alias| &alias.name.value);
-        let name = alias.as_ref().and_then(|alias| alias.columns.first()).map_or(table, |column| &column.name.value);
+        let (table, name) = names(alias.as_ref());
         let item = Expr::Column(Column::from_name(ITEMS)).alias_qualified(Some(TableReference::bare(table)), name);
         let mut joined = LogicalPlanBuilder::from(left.clone())
             .project(kept().chain([list.alias(ITEMS)]))?

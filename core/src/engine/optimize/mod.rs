@@ -2,6 +2,7 @@
 
 mod estimate;
 mod join_order;
+mod subqueries;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::physical_plan::ExecutionPlan;
 
 use estimate::Estimator;
+pub(super) use subqueries::Subqueries;
 
 pub(super) async fn physical_plan(state: &SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
     let mut state = state.clone();

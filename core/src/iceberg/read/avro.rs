@@ -4,6 +4,7 @@
 //! quietly at a cut, and loops when a block's count is too low. So the container is checked here,
 //! and handed to it as one plain block.
 
+use std::collections::HashMap;
 use std::io::Read;
 
 use arrow::array::RecordBatch;
@@ -60,8 +61,8 @@ impl AvroFile {
         std::str::from_utf8(&self.properties.iter().find(|(found, _)| found == key)?.1).ok()
     }
 
-    pub(super) fn ids(&self) -> FileIds {
-        ids(&self.schema)
+    pub fn ids(&self) -> FileIds {
+        ids(&self.schema, &mut HashMap::new())
     }
 
     pub fn records(mut self) -> Result<RecordBatch> {
@@ -143,32 +144,53 @@ fn simplify(schema: &mut Value) {
     ];
     match schema {
         Value::Object(node) => {
+            // An optional empty record is just its union's index, which reads as an int.
+            if node
+                .get("type")
+                .and_then(Value::as_array)
+                .is_some_and(|union| union.iter().all(|branch| branch == "null" || is_empty_record(branch)))
+            {
+                node.insert("type".into(), "int".into());
+            }
             node.retain(|key, _| NEEDED.contains(&key.as_str()));
             node.values_mut().for_each(simplify);
         }
         Value::Array(items) => {
-            items.retain(|field| !field["type"]["fields"].as_array().is_some_and(Vec::is_empty));
+            items.retain(|field| !takes_no_bytes(field));
             items.iter_mut().for_each(simplify);
         }
         _ => {}
     }
 }
 
-fn ids(schema: &Value) -> FileIds {
+fn is_empty_record(schema: &Value) -> bool {
+    schema["fields"].as_array().is_some_and(Vec::is_empty)
+}
+
+fn takes_no_bytes(field: &Value) -> bool {
+    is_empty_record(&field["type"]) || field["type"] == "null"
+}
+
+/// `records` holds those defined so far, which later fields may refer to by name.
+fn ids(schema: &Value, records: &mut HashMap<String, FileIds>) -> FileIds {
+    let short = |name: &str| name.rsplit('.').next().unwrap_or(name).to_owned();
     match (schema, schema["type"].as_str()) {
-        (Value::Array(union), _) => union.iter().find(|branch| *branch != "null").map(ids).unwrap_or_default(),
-        (_, Some("array")) => FileIds::of_list(ids(&schema["items"])),
-        (_, Some("map")) => FileIds::of_map(FileIds::default(), ids(&schema["values"])),
+        (Value::String(name), _) => records.get(&short(name)).cloned().unwrap_or_default(),
+        (Value::Array(union), _) => {
+            union.iter().find(|branch| *branch != "null").map(|branch| ids(branch, records)).unwrap_or_default()
+        }
+        (_, Some("array")) => FileIds::of_list(ids(&schema["items"], records)),
+        (_, Some("map")) => FileIds::of_map(FileIds::default(), ids(&schema["values"], records)),
         _ => {
             let child = |field: &Value| FileIds {
                 id: field["field-id"].as_i64().map(|id| id as i32),
-                ..ids(&field["type"])
+                ..ids(&field["type"], records)
                     .named(field["iceberg-field-name"].as_str().or(field["name"].as_str()).unwrap_or_default())
             };
-            FileIds {
-                children: schema["fields"].as_array().into_iter().flatten().map(child).collect(),
-                ..FileIds::default()
-            }
+            let fields = schema["fields"].as_array().into_iter().flatten().filter(|field| !takes_no_bytes(field));
+            let record = FileIds { children: fields.map(child).collect(), ..FileIds::default() };
+            records.extend(schema["name"].as_str().map(|name| (short(name), record.clone())));
+            record
         }
     }
 }

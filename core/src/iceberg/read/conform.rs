@@ -10,6 +10,7 @@ use arrow::compute::{CastOptions, cast_with_options, take};
 use arrow::datatypes::DataType;
 
 use super::ids::FileIds;
+use super::orc;
 use crate::error::{Error, ErrorKind, Result};
 use crate::iceberg::manifest::ContentFile;
 use crate::iceberg::metadata::Metadata;
@@ -124,6 +125,9 @@ impl Conformer {
                 Arc::new(MapArray::try_new(Arc::clone(entries), offsets.clone(), pairs, nulls, false)?)
             }
             _ if array.data_type() == data_type => Arc::clone(array),
+            (_, DataType::Timestamp(unit, _)) if array.data_type() == &orc::TIMESTAMP => {
+                orc::timestamps(array, *unit, data_type)?
+            }
             _ if !is_promotion(array.data_type(), data_type) => return Err(mismatch()),
             _ => cast_with_options(array, data_type, &CastOptions { safe: false, ..CastOptions::default() })
                 .map_err(|error| Error::from(error).context(&field.name))?,
@@ -159,6 +163,7 @@ fn is_promotion(from: &DataType, to: &DataType) -> bool {
             Decimal32(_, before) | Decimal64(_, before) | Decimal128(_, before) | Decimal256(_, before),
             Decimal128(_, after),
         ) => before <= after,
+        (Dictionary(_, values), _) => is_promotion(values, to),
         _ => from.is_integer() && to.is_integer(),
     }
 }

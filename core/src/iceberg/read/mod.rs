@@ -16,7 +16,7 @@ use bytes::Bytes;
 pub(super) use conform::{Conformer, repeat};
 use ids::FileIds;
 
-use super::manifest::ContentFile;
+use super::manifest::{Content, ContentFile};
 use super::metadata::Metadata;
 use super::types::query_field;
 use crate::error::{ErrorKind, Result};
@@ -45,30 +45,39 @@ pub(super) fn read_whole(
     bytes: Bytes,
     columns: Vec<Wanted>,
 ) -> Result<impl Iterator<Item = Result<(Vec<ArrayRef>, usize)>> + Send + use<>> {
-    let wanted = |ids: &FileIds| ids.positions_of(columns.iter().map(|column| column.field.id));
-    let (ids, batches): (FileIds, Batches) = match file.format.as_str() {
+    let wanted = |ids: &FileIds| match file.content {
+        Content::PositionDeletes => (0..ids.children.len().min(2)).collect(),
+        _ => ids.positions_of(columns.iter().map(|column| column.field.id)),
+    };
+    let (mut ids, batches): (FileIds, Batches) = match file.format.as_str() {
         "PARQUET" => {
-            let footer = parquet::Footer::from_whole_file(bytes, metadata)?;
+            let whole = crate::storage::Chunk { offset: 0, bytes };
+            let footer = parquet::Footer::parse(&whole, metadata)?;
             let roots = wanted(&footer.ids);
-            (footer.ids.select(&roots), footer.decode(vec![footer.tail.clone()], None, &roots, None)?)
+            (footer.ids.select(&roots), footer.decode(vec![whole], None, &roots, None)?)
         }
         "AVRO" => {
             let avro = avro::AvroFile::open(bytes)?;
-            let (ids, all) = (avro.ids().or_by_name(metadata)?, avro.records()?);
+            let (ids, all) = (avro.ids().or_by_name(metadata), avro.records()?);
             let starts = (0..all.num_rows()).step_by(BATCH_ROWS);
             (ids, Box::new(starts.map(move |start| Ok(all.slice(start, BATCH_ROWS.min(all.num_rows() - start))))))
         }
         "ORC" => {
-            let ids = orc::ids(&bytes)?.or_by_name(metadata)?;
+            let ids = orc::ids(&bytes)?.or_by_name(metadata);
             let roots = wanted(&ids);
             (ids.select(&roots), orc::batches(bytes, &roots)?)
         }
         other => return Err(ErrorKind::Unsupported.error(format!("the file format {other} is not supported"))),
     };
+    if file.content == Content::PositionDeletes {
+        // Some writers leave the reserved ids out.
+        for stored in &mut ids.children {
+            stored.id = columns.iter().find(|column| column.field.name == stored.name).map(|column| column.field.id);
+        }
+    }
     let conformer = Conformer::new(metadata, file)?;
-    if let Some(absent) = columns
-        .iter()
-        .find(|column| file.content != super::manifest::Content::Data && ids.position(column.field.id).is_none())
+    if let Some(absent) =
+        columns.iter().find(|column| file.content != Content::Data && ids.position(column.field.id).is_none())
     {
         return Err(ErrorKind::Corrupt.error(format!("it lacks the column {}", absent.field.name)));
     }

@@ -1,19 +1,24 @@
 //! ORC data files, decoded by `orc-rust`.
 
 use std::io::Read;
+use std::sync::Arc;
 
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Decimal128Type, Field, Int64Type, Schema, TimeUnit};
 use bytes::Bytes;
 use orc_rust::ArrowReaderBuilder;
 use orc_rust::compression::Decompressor;
 use orc_rust::projection::ProjectionMask;
 use orc_rust::proto::r#type::Kind;
 use orc_rust::proto::{Footer, PostScript, Type};
-use orc_rust::schema::TimestampPrecision;
 use prost::Message;
 
 use super::ids::FileIds;
 use super::{BATCH_ROWS, Batches};
 use crate::error::{ErrorKind, Result};
+
+/// Seconds to nine places: the one form in which the decoder keeps both far years and nanoseconds.
+pub(super) const TIMESTAMP: DataType = DataType::Decimal128(38, 9);
 
 /// Field ids are attributes in the footer, which the reader does not pass on.
 pub(super) fn ids(file: &Bytes) -> Result<FileIds> {
@@ -56,10 +61,27 @@ pub(super) fn batches(file: Bytes, roots: &[usize]) -> Result<Batches> {
     let root = builder.file_metadata().root_data_type();
     let projection =
         ProjectionMask::roots(root, roots.iter().map(|position| root.children()[*position].data_type().column_index()));
-    let reader = builder
-        .with_projection(projection)
-        .with_batch_size(BATCH_ROWS)
-        .with_timestamp_precision(TimestampPrecision::Microsecond)
-        .build();
-    Ok(Box::new(reader.map(|batch| Ok(batch?))))
+    let builder = builder.with_projection(projection).with_batch_size(BATCH_ROWS);
+    let schema =
+        Schema::new(builder.schema().fields().iter().map(|field| with_wide_timestamps(field)).collect::<Vec<_>>());
+    Ok(Box::new(builder.with_schema(Arc::new(schema)).build().map(|batch| Ok(batch?))))
+}
+
+fn with_wide_timestamps(field: &Field) -> Field {
+    let child = |field: &Arc<Field>| Arc::new(with_wide_timestamps(field));
+    field.clone().with_data_type(match field.data_type() {
+        DataType::Timestamp(..) => TIMESTAMP,
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(child).collect()),
+        DataType::List(element) => DataType::List(child(element)),
+        DataType::Map(entries, is_sorted) => DataType::Map(child(entries), *is_sorted),
+        other => other.clone(),
+    })
+}
+
+pub(super) fn timestamps(array: &ArrayRef, unit: TimeUnit, data_type: &DataType) -> Result<ArrayRef> {
+    let divisor = if unit == TimeUnit::Nanosecond { 1 } else { 1000 };
+    let ticks = array
+        .as_primitive::<Decimal128Type>()
+        .try_unary::<_, Int64Type, _>(|nanos| i64::try_from(nanos.div_euclid(divisor)));
+    Ok(arrow::compute::cast(&ticks.map_err(|_| ErrorKind::Corrupt.error("a timestamp is out of range"))?, data_type)?)
 }

@@ -32,8 +32,6 @@ const TRAILER_BYTES: usize = 8;
 pub(in crate::iceberg) struct Footer {
     pub reader: ArrowReaderMetadata,
     pub ids: FileIds,
-    /// The end of the file, which is all of a small one.
-    pub tail: Chunk,
 }
 
 impl Footer {
@@ -42,9 +40,10 @@ impl Footer {
         if file.size <= SMALL_FILE_BYTES { file.size.max(TAIL_BYTES) } else { TAIL_BYTES }
     }
 
-    pub async fn load(table: &Table, file: &ContentFile, key: &CacheKey) -> Result<Arc<Self>> {
+    /// Also returns the end of the file, which is all of a small one, if that had to be read.
+    pub async fn load(table: &Table, file: &ContentFile, key: &CacheKey) -> Result<(Arc<Self>, Option<Chunk>)> {
         if let Some(footer) = table.memory.cached(key) {
-            return Ok(footer);
+            return Ok((footer, None));
         }
         let (location, stored) = (table.locate(&file.path), table.file(&file.path, file.size));
         let mut tail = stored.read_tail(Self::first_read_bytes(file)).await?;
@@ -52,46 +51,33 @@ impl Footer {
         if needed > tail.bytes.len() {
             tail = stored.read_tail(needed as u64).await?;
         }
-        let footer = decoding(&location, || Self::parse(tail, &table.metadata))?;
-        let size = footer.tail.bytes.len() + footer.reader.metadata().memory_size();
-        Ok(table.memory.cache(key.clone(), footer, size))
+        let footer = decoding(&location, || Self::parse(&tail, &table.metadata))?;
+        let size = footer.reader.metadata().memory_size();
+        Ok((table.memory.cache(key.clone(), footer, size), Some(tail)))
     }
 
-    pub(super) fn from_whole_file(bytes: Bytes, metadata: &Metadata) -> Result<Self> {
-        Self::parse(Chunk { offset: 0, bytes }, metadata)
-    }
-
-    fn parse(tail: Chunk, metadata: &Metadata) -> Result<Self> {
+    pub(super) fn parse(tail: &Chunk, metadata: &Metadata) -> Result<Self> {
         let length = tail.bytes.len();
         let parquet =
-            ParquetMetaDataReader::decode_metadata(&tail.bytes[length - footer_bytes(&tail)?..length - TRAILER_BYTES])?;
+            ParquetMetaDataReader::decode_metadata(&tail.bytes[length - footer_bytes(tail)?..length - TRAILER_BYTES])?;
         let columns = parquet.file_metadata().schema_descr();
         // An Arrow schema that the writer embedded is ignored: the table decides the types.
         let natural = parquet_to_arrow_schema(columns, None)?;
-        let fields = natural.fields().iter().zip(columns.root_schema().get_fields()).map(|(field, stored)| match field
-            .data_type()
-        {
-            DataType::Utf8 => (**field).clone().with_data_type(DataType::Utf8View),
-            // As nanoseconds, an INT96 beyond the year 2262 would wrap.
-            DataType::Timestamp(..) if stored.get_physical_type() == PhysicalType::INT96 => {
-                (**field).clone().with_data_type(DataType::Timestamp(TimeUnit::Microsecond, None))
-            }
-            _ => (**field).clone(),
+        let mut leaves = columns.columns().iter().map(|leaf| leaf.physical_type());
+        let fields = natural.fields().iter().map(|field| match without_nanosecond_int96(field, &mut leaves) {
+            text if text.data_type() == &DataType::Utf8 => text.with_data_type(DataType::Utf8View),
+            other => other,
         });
         let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
         let ids = FileIds { children: natural.fields().iter().map(|field| ids(field)).collect(), ..FileIds::default() };
-        Ok(Self {
-            reader: ArrowReaderMetadata::try_new(Arc::new(parquet), options)?,
-            ids: ids.or_by_name(metadata)?,
-            tail,
-        })
+        Ok(Self { reader: ArrowReaderMetadata::try_new(Arc::new(parquet), options)?, ids: ids.or_by_name(metadata) })
     }
 
     pub fn row_groups(&self) -> &[RowGroupMetaData] {
         self.reader.metadata().row_groups()
     }
 
-    /// Where the columns under `roots` lie, in file order, leaving out what the tail holds.
+    /// Where the columns under `roots` lie, in file order.
     pub fn ranges(&self, row_group: usize, roots: &[usize]) -> Vec<Range<u64>> {
         let schema = self.reader.parquet_schema();
         let columns = self.row_groups()[row_group].columns().iter().enumerate();
@@ -99,7 +85,6 @@ impl Footer {
             .filter(|(leaf, _)| roots.binary_search(&schema.get_column_root_idx(*leaf)).is_ok())
             .map(|(_, column)| column.byte_range())
             .map(|(start, length)| start..start + length)
-            .filter(|range| self.tail.slice(range).is_none())
             .collect();
         ranges.sort_by_key(|range| range.start);
         ranges
@@ -134,6 +119,18 @@ fn footer_bytes(tail: &Chunk) -> Result<usize> {
         return Err(ErrorKind::Unsupported.error("it is encrypted"));
     }
     Some(trailer.metadata_length() + TRAILER_BYTES).filter(|length| *length as u64 <= tail.end()).ok_or_else(cut_short)
+}
+
+/// As nanoseconds, an INT96 beyond the year 2262 would wrap. `leaves` are the stored types, in order.
+fn without_nanosecond_int96(field: &Field, leaves: &mut impl Iterator<Item = PhysicalType>) -> Field {
+    let mut child = |field: &Field| Arc::new(without_nanosecond_int96(field, leaves));
+    field.clone().with_data_type(match field.data_type() {
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| child(field)).collect()),
+        DataType::List(element) => DataType::List(child(element)),
+        DataType::Map(entries, is_sorted) => DataType::Map(child(entries), *is_sorted),
+        _ if leaves.next() == Some(PhysicalType::INT96) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        other => other.clone(),
+    })
 }
 
 fn ids(field: &Field) -> FileIds {

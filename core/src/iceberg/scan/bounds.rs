@@ -13,6 +13,7 @@ use crate::iceberg::manifest::{ContentFile, ManifestRef};
 use crate::iceberg::metadata::{Metadata, PartitionField};
 use crate::iceberg::read::Wanted;
 use crate::iceberg::read::parquet::Footer;
+use crate::iceberg::types::UUID_TYPE;
 use crate::iceberg::values;
 
 #[derive(Default)]
@@ -66,19 +67,30 @@ fn derived<'a>(
 
 impl Container for Arc<ContentFile> {
     fn rows(&self) -> Option<u64> {
-        Some(self.rows)
+        self.has_row_count.then_some(self.rows)
     }
 
     fn bounds(&self, metadata: &Metadata, column: &Wanted) -> Bounds {
         let id = column.field.id;
-        if !column.field.field_type.is_primitive() || metadata.declared_types.contains_key(&id) {
+        if !self.has_row_count || !column.field.field_type.is_primitive() || metadata.declared_types.contains_key(&id) {
             return Bounds::default();
         }
-        let recorded = Bounds {
+        let mut recorded = Bounds {
             lower: self.lower_bound(id).and_then(|bytes| values::decode(bytes, &column.data_type)),
             upper: self.upper_bound(id).and_then(|bytes| values::decode(bytes, &column.data_type)),
             nulls: self.null_count(id),
         };
+        match (&column.data_type, &mut recorded.upper) {
+            // Java orders UUIDs as signed numbers.
+            (&UUID_TYPE, _) => (recorded.lower, recorded.upper) = (None, None),
+            (DataType::Timestamp(..), Some(upper)) if self.format == "ORC" => {
+                // ORC keeps these to the millisecond, and not every writer rounds outwards.
+                let slack = ScalarValue::new_interval_dt(0, 1);
+                recorded.upper = upper.add_checked(&slack).ok();
+                recorded.lower = recorded.lower.and_then(|lower| lower.sub_checked(&slack).ok());
+            }
+            _ => {}
+        }
         let bounds = derived(metadata, self.spec_id, column).fold(recorded, |known, (place, field)| {
             let implied = match (self.partition[place].as_deref(), field.transform) {
                 (_, Transform::Void | Transform::Unknown) => return known,
@@ -181,6 +193,7 @@ impl Container for RowGroup<'_> {
 /// The range of source values behind partition values from `lower` to `upper`.
 fn source_bounds(transform: Transform, lower: &[u8], upper: &[u8], source: &DataType) -> Bounds {
     let range = || match transform {
+        Transform::Identity if source == &UUID_TYPE && lower != upper => None,
         Transform::Identity => Some((values::decode(lower, source), values::decode(upper, source))),
         Transform::Truncate(width) if source.is_integer() => {
             let (start, end) = (integer(lower)?, integer(upper)?.checked_add(i64::from(width) - 1)?);

@@ -5,8 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use arrow::compute::FilterPredicate;
 use datafusion::parquet::arrow::arrow_reader::RowSelection;
 
+use super::packed::Packed;
 use super::unit::OpenFile;
 use crate::error::{ErrorKind, Result, decoding};
 use crate::iceberg::read::parquet::Footer;
@@ -15,7 +17,7 @@ use crate::runtime::CacheKey;
 use crate::storage::Chunk;
 
 /// A decoded column, one array per batch, before deletes.
-type Decoded = Vec<ArrayRef>;
+type Decoded = Vec<Packed>;
 
 #[derive(Clone)]
 enum Source {
@@ -122,19 +124,24 @@ impl ColumnReader {
             let rows = only.map(|batches| {
                 RowSelection::from_consecutive_ranges(batches.iter().map(|batch| group.batch_rows(*batch)), group.rows)
             });
-            let chunks = chunks.iter().chain([&footer.tail]).cloned().collect();
-            decoder = Some(decoding(&file.location, || footer.decode(chunks, Some(row_group), &roots, rows))?);
+
+            decoder = Some(decoding(&file.location, || footer.decode(chunks.to_vec(), Some(row_group), &roots, rows))?);
             // Each core holds one unit's columns outside the budget until they are whole.
             let expected_bytes =
                 footer.row_groups()[row_group].total_byte_size() as usize + group.rows * roots.len() * 16;
             let fits = expected_bytes < file.selector.scan.table.memory.cache_room() / (4 * crate::runtime::cores());
-            decoded = (fits && only.is_none()).then(|| vec![Vec::new(); indices.len()]);
+            decoded = (fits && only.is_none()).then(|| indices.iter().map(|_| Vec::new()).collect());
         }
         Ok(Self { file: Arc::clone(file), group: Arc::clone(group), indices, roots, decoder, decoded })
     }
 
-    /// Fills in this reader's columns. Batches come in order, and none that it may read is left out.
-    pub fn read(&mut self, batch: usize, arrays: &mut [Option<ArrayRef>]) -> Result<()> {
+    /// Fills in the `picked` rows of this reader's columns. Batches come in order, and none that it may read is left out.
+    pub fn read(
+        &mut self,
+        batch: usize,
+        arrays: &mut [Option<ArrayRef>],
+        picked: Option<&FilterPredicate>,
+    ) -> Result<()> {
         let (file, rows) = (&self.file, self.group.batch_rows(batch).len());
         decoding(&file.location, || {
             let stored =
@@ -142,8 +149,8 @@ impl ColumnReader {
             for (slot, &index) in self.indices.iter().enumerate() {
                 arrays[index] = match &self.group.sources[index] {
                     Source::Unneeded => None,
-                    Source::Constant(array) => Some(array.slice(0, rows)),
-                    Source::Cached(column) => Some(Arc::clone(&column[batch])),
+                    Source::Constant(array) => Some(array.slice(0, picked.map_or(rows, FilterPredicate::count))),
+                    Source::Cached(column) => Some(column[batch].unpack(picked)?),
                     Source::Stored(root) => {
                         let (stored, footer) = stored
                             .as_ref()
@@ -159,8 +166,8 @@ impl ColumnReader {
                             &footer.ids.children[*root],
                             raw,
                         )?;
-                        self.decoded.iter_mut().for_each(|decoded| decoded[slot].push(Arc::clone(&array)));
-                        Some(array)
+                        self.decoded.iter_mut().for_each(|decoded| decoded[slot].push(Packed::new(&array)));
+                        Some(picked.map_or(Ok(Arc::clone(&array)), |picked| picked.filter(&array))?)
                     }
                 };
             }
@@ -173,7 +180,7 @@ impl ColumnReader {
                 .zip(self.decoded.take().into_iter().flatten())
                 .filter(|(_, column)| !column.is_empty())
             {
-                let size = memory_size(&column);
+                let size = memory_size(column.iter().flat_map(Packed::parts)) + column.len() * 256;
                 file.selector.scan.table.memory.cache(
                     cache_key(file, row_group, &file.selector.columns[*index]),
                     column,

@@ -191,17 +191,15 @@ impl FeedPlan {
                     Arc::clone(&file_lease),
                     Arc::new(window.enter(ranges.iter().map(|range| range.end - range.start).sum()).await),
                 ];
-                let (file, is_local) = (Arc::clone(&file), ranges.is_empty());
-                let fetch = async move {
-                    let (table, stored) = (&file.selector.scan.table, &file.selector.task.file);
-                    let chunks = if is_local {
-                        Vec::new()
-                    } else {
-                        table.file(&stored.path, stored.size).read_ranges(ranges).await?
-                    };
-                    Ok(Unit::row_group(file, columns, chunks, leases))
+                let file = Arc::clone(&file);
+                let unit = match file.at_hand(&ranges) {
+                    Some(chunks) => futures::future::ok(Unit::row_group(file, columns, chunks, leases)).boxed(),
+                    None => runtime::spawn(runtime::io(), async move {
+                        file.fetch(ranges).await.map(|chunks| Unit::row_group(file, columns, chunks, leases))
+                    })
+                    .boxed(),
                 };
-                units.send(if is_local { fetch.boxed() } else { runtime::spawn(runtime::io(), fetch).boxed() }).ok();
+                units.send(unit).ok();
             }
         }
         Ok(())

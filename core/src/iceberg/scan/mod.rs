@@ -7,6 +7,7 @@ mod deletes;
 mod deletion_vector;
 mod exec;
 mod feed;
+mod packed;
 mod provider;
 mod prune;
 mod select;

@@ -121,13 +121,16 @@ impl<C: Container> PruningStatistics for Pruner<'_, C> {
 /// DataFusion answers `count`, `min` and `max` from whatever is marked exact here.
 pub(super) fn statistics(scan: &Scan) -> Statistics {
     let files: Vec<_> = scan.files.iter().map(|task| Arc::clone(&task.file)).collect();
-    let is_exact = scan.uses_statistics && scan.files.iter().all(|task| task.all_rows_match && task.deletes.is_empty());
+    let is_exact = scan.uses_statistics
+        && scan.files.iter().all(|task| task.all_rows_match && task.deletes.is_empty() && task.file.has_row_count);
     let rows = files.iter().map(|file| file.rows as usize).sum();
     let pruner = Pruner::new(scan, &files);
     let column = |index: usize| {
         let data_type = &scan.columns[index].data_type;
         // Bounds on text are cut short, and those on floats leave out NaN.
-        let has_tight_bounds = data_type.is_integer() || data_type.is_temporal() || data_type.is_decimal();
+        // ORC writers also round those on times to milliseconds.
+        let has_tight_bounds = (data_type.is_integer() || data_type.is_temporal() || data_type.is_decimal())
+            && files.iter().all(|file| file.format == "PARQUET");
         let bounds = pruner.bounds(index);
         let recorded = |side: for<'a> fn(&'a Bounds, &'a super::ContentFile, i32) -> Option<&'a ScalarValue>| {
             let with_values = files.iter().zip(bounds).filter(|(file, bounds)| bounds.nulls != Some(file.rows));

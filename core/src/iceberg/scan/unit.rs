@@ -1,10 +1,11 @@
 //! An opened file, and a unit of it: the row group or whole file that one core decodes at a time.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::filter_record_batch;
+use arrow::compute::{FilterBuilder, FilterPredicate};
 use bytes::Bytes;
 
 use super::columns::{ColumnReader, GroupColumns};
@@ -12,6 +13,7 @@ use super::feed::Lease;
 use super::select::{DynamicFilter, Selector};
 use super::{FileTask, Scan};
 use crate::error::{ErrorKind, Result, decoding};
+use crate::iceberg::manifest::ContentFile;
 use crate::iceberg::read::parquet::Footer;
 use crate::iceberg::read::{Batches, Conformer, read_whole};
 use crate::runtime::CacheKey;
@@ -23,7 +25,8 @@ const SPARSE_RATIO: usize = 4;
 enum Contents {
     /// The manifest says all that the query needs.
     Unread,
-    Parquet(Arc<Footer>),
+    /// With the end of the file, unless the footer came from the cache.
+    Parquet(Arc<Footer>, Option<Chunk>),
     Whole(Bytes),
 }
 
@@ -41,7 +44,8 @@ impl OpenFile {
         let (location, key) = (table.locate(&file.path).into_owned(), table.cache_key(&file.path, (file.size, 0)));
         let conformer = Conformer::new(&table.metadata, file)?;
         let needed = if task.all_rows_match { &scan.columns[..scan.output.fields().len()] } else { &scan.columns };
-        let is_known = task.deletes.is_empty()
+        let is_known = file.has_row_count
+            && task.deletes.is_empty()
             && needed.iter().all(|column| matches!(conformer.identity(&column.field, &column.data_type), Ok(Some(_))));
         let contents = async {
             if is_known && scan.uses_statistics {
@@ -51,43 +55,78 @@ impl OpenFile {
             if file.format != "PARQUET" {
                 return Ok(Contents::Whole(table.file(&file.path, file.size).read().await?));
             }
-            let footer = Footer::load(table, file, &key).await?;
+            let (footer, tail) = Footer::load(table, file, &key).await?;
             check_rows(
                 footer.row_groups().iter().map(|group| group.num_rows() as u64).fold(0, u64::saturating_add),
-                file.rows,
+                file,
                 &location,
             )?;
-            Ok(Contents::Parquet(footer))
+            Ok(Contents::Parquet(footer, tail))
         };
         let (contents, deletes) = tokio::try_join!(contents, task.deletes.load(table, file))?;
         Ok(Self { selector: Selector::new(scan, task, deletes, filters), conformer, location, key, contents })
     }
 
+    /// The bytes at hand, if they hold all of `ranges`.
+    pub fn at_hand(&self, ranges: &[Range<u64>]) -> Option<Vec<Chunk>> {
+        let tail = if let Contents::Parquet(_, tail) = &self.contents { tail.clone() } else { None };
+        ranges
+            .iter()
+            .all(|range| tail.as_ref().is_some_and(|tail| tail.slice(range).is_some()))
+            .then(|| tail.into_iter().collect())
+    }
+
+    pub async fn fetch(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Chunk>> {
+        let file = &self.selector.task.file;
+        let (stored, first_read) =
+            (self.selector.scan.table.file(&file.path, file.size), Footer::first_read_bytes(file));
+        // A small file was read whole for its footer, so the disk cache has it whole.
+        if first_read >= file.size
+            && let whole @ Chunk { offset: 0, .. } = stored.read_tail(first_read).await?
+        {
+            return Ok(vec![whole]);
+        }
+        stored.read_ranges(ranges).await
+    }
+
     pub fn footer(&self) -> Option<&Footer> {
         match &self.contents {
-            Contents::Parquet(footer) => Some(footer),
+            Contents::Parquet(footer, _) => Some(footer),
             Contents::Unread | Contents::Whole(_) => None,
         }
     }
 
-    fn output(&self, arrays: Vec<Option<ArrayRef>>, rows: usize, mask: Option<BooleanBuffer>) -> Result<RecordBatch> {
-        let schema = &self.selector.scan.output;
-        let columns = arrays.into_iter().take(schema.fields().len()).flatten().collect();
-        let batch = RecordBatch::try_new_with_options(
+    /// Picks the rows of `mask` from the output columns in `arrays`, and lets `fill` add the others.
+    fn output(
+        &self,
+        mut arrays: Vec<Option<ArrayRef>>,
+        rows: usize,
+        mask: Option<BooleanBuffer>,
+        fill: impl FnOnce(&mut [Option<ArrayRef>], Option<&FilterPredicate>) -> Result<()>,
+    ) -> Result<RecordBatch> {
+        let (schema, width) = (&self.selector.scan.output, self.selector.scan.output.fields().len());
+        let picked = mask
+            .map(|mask| FilterBuilder::new(&BooleanArray::new(mask, None)))
+            .map(|builder| if width > 1 { builder.optimize() } else { builder }.build());
+        if let Some(picked) = &picked {
+            for array in arrays[..width].iter_mut().flatten() {
+                *array = picked.filter(array)?;
+            }
+        }
+        fill(&mut arrays, picked.as_ref())?;
+        let options = RecordBatchOptions::new().with_row_count(Some(picked.map_or(rows, |picked| picked.count())));
+        Ok(RecordBatch::try_new_with_options(
             Arc::clone(schema),
-            columns,
-            &RecordBatchOptions::new().with_row_count(Some(rows)),
-        )?;
-        Ok(match mask {
-            Some(mask) => filter_record_batch(&batch, &BooleanArray::new(mask, None))?,
-            None => batch,
-        })
+            arrays.into_iter().take(width).flatten().collect(),
+            &options,
+        )?)
     }
 }
 
 /// `count(*)` trusts the manifest, so a file that disagrees with it must not give other answers.
-fn check_rows(found: u64, recorded: u64, location: &str) -> Result<()> {
-    if found == recorded {
+fn check_rows(found: u64, file: &ContentFile, location: &str) -> Result<()> {
+    let recorded = file.rows;
+    if found == recorded || !file.has_row_count {
         return Ok(());
     }
     Err(ErrorKind::Corrupt.error(format!("it holds {found} rows, but its manifest says {recorded}")).in_file(location))
@@ -142,7 +181,7 @@ fn group_batches(file: Arc<OpenFile>, group: Arc<GroupColumns>, chunks: &[Chunk]
     let (tested_file, tested_group) = (Arc::clone(&file), Arc::clone(&group));
     let mut tested: Box<dyn Iterator<Item = Result<_>> + Send> = Box::new((0..group.batches()).map(move |batch| {
         let (mut arrays, rows) = (vec![None; width], tested_group.batch_rows(batch));
-        reader.read(batch, &mut arrays)?;
+        reader.read(batch, &mut arrays, None)?;
         let mask =
             tested_file.selector.select(&tests, &arrays, tested_group.first_row + rows.start as u64, rows.len())?;
         Ok((batch, arrays, mask))
@@ -167,9 +206,8 @@ fn group_batches(file: Arc<OpenFile>, group: Arc<GroupColumns>, chunks: &[Chunk]
     }
     let mut reader = ColumnReader::new(&file, &group, chunks, late, only.as_deref())?;
     Ok(Box::new(tested.map(move |tested| {
-        let (batch, mut arrays, mask) = tested?;
-        reader.read(batch, &mut arrays)?;
-        file.output(arrays, group.batch_rows(batch).len(), mask)
+        let (batch, arrays, mask) = tested?;
+        file.output(arrays, group.batch_rows(batch).len(), mask, |arrays, picked| reader.read(batch, arrays, picked))
     })))
 }
 
@@ -181,12 +219,12 @@ fn whole_file_batches(file: Arc<OpenFile>, bytes: Bytes) -> Result<Batches> {
     let (tests, mut position) = (selector.tests(), 0);
     let mut next = move || {
         let Some((arrays, rows)) = decoding(&file.location, || decoded.next().transpose())? else {
-            return check_rows(position, file.selector.task.file.rows, &file.location).map(|()| None);
+            return check_rows(position, &file.selector.task.file, &file.location).map(|()| None);
         };
         let arrays: Vec<_> = arrays.into_iter().map(Some).collect();
         let mask = file.selector.select(&tests, &arrays, position, rows)?;
         position += rows as u64;
-        file.output(arrays, rows, mask).map(Some)
+        file.output(arrays, rows, mask, |_, _| Ok(())).map(Some)
     };
     Ok(Box::new(std::iter::from_fn(move || next().transpose())))
 }
