@@ -101,13 +101,14 @@ fn one_of<T: Copy + Default + Send + Sync + 'static, const N: usize>(
 pub fn run(command: Command) -> Result<()> {
     let lakelens = super::open(None)?;
     match command {
-        Command::Add { name, settings } => {
+        Command::Add { name, mut settings } => {
             let mut connection = Connection { name, ..Connection::default() };
-            let is_understood = [&settings.warehouse, &settings.uri]
-                .into_iter()
-                .flatten()
-                .any(|text| settings.kind.is_none() && connection.fill_from(text));
-            if settings.kind.is_none() && !is_understood {
+            // What is taken as pasted text has been tidied, and must not be saved again as typed.
+            let is_understood = settings.kind.is_some()
+                || [&mut settings.warehouse, &mut settings.uri]
+                    .into_iter()
+                    .any(|text| text.take_if(|text| connection.fill_from(text)).is_some());
+            if !is_understood {
                 bail!("Say what to connect to: give --kind, a table bucket's ARN as --warehouse, or --uri");
             }
             save(&lakelens, connection, settings, &[])

@@ -28,7 +28,9 @@ def delayed(server: SeaweedFs, delay_ms: int) -> Iterator[SeaweedFs]:
         return
     ports = seaweedfs.free_ports(2)
     routes = [f"{port}:{url.rsplit(':', 1)[1]}" for port, url in zip(ports, (server.catalog, server.s3), strict=True)]
-    with subprocess.Popen([sys.executable, "-m", "bench.relay", str(delay_ms), *routes], stdout=subprocess.PIPE) as relay:
+    with subprocess.Popen(
+        [sys.executable, "-m", "bench.relay", str(delay_ms), *routes], stdout=subprocess.PIPE
+    ) as relay:
         try:
             assert relay.stdout and relay.stdout.readline()
             yield SeaweedFs(*(f"http://127.0.0.1:{port}" for port in ports))
@@ -41,7 +43,9 @@ def same_value(found: Any, expected: Any) -> bool:
         return type(expected).fromisoformat(found) == expected if isinstance(found, str) else bool(found == expected)
     if isinstance(expected, float | Decimal) and found is not None:
         # ClickHouse cuts a quotient of decimals to their scale.
-        return math.isclose(float(found), float(expected), rel_tol=1e-9, abs_tol=0.011 if isinstance(expected, float) else 0)
+        return math.isclose(
+            float(found), float(expected), rel_tol=1e-9, abs_tol=0.011 if isinstance(expected, float) else 0
+        )
     return bool(found == expected)
 
 
@@ -89,7 +93,11 @@ def report(workload: Workload, names: list[str], runs: dict[str, list[Answer]]) 
 
     def row(label: str, ours: str, picked: slice) -> None:
         seconds = [sum(answer.seconds for answer in runs[engine][picked]) for engine in (ours, *peers)]
-        print(f"| {label} | " + " | ".join(f"{each:.3f}" for each in seconds) + f" | {min(seconds[1:]) / seconds[0]:.1f}x |")
+        print(
+            f"| {label} | "
+            + " | ".join(f"{each:.3f}" for each in seconds)
+            + f" | {min(seconds[1:]) / seconds[0]:.1f}x |"
+        )
 
     print(f"\n| {workload.name}, seconds | Lakelens | {' | '.join(peers)} | Fastest peer / Lakelens |")
     print("|---" + "|--:" * (len(peers) + 2) + "|")

@@ -82,7 +82,7 @@ def clickhouse_here(setting: Setting) -> list[Answer]:
     from chdb.session import Session
 
     with tempfile.TemporaryDirectory() as folder:
-        session: Any = Session(folder)
+        session: Any = Session(folder)  # type: ignore[no-untyped-call]
         # Standard SQL's answers to outer joins and to aggregates of no rows.
         session.query("SET join_use_nulls = 1, output_format_json_quote_64bit_integers = 0")
         if setting.threads:

@@ -58,7 +58,7 @@ def test_glue_gets_a_location_and_no_purge(lake, server, namespace):
             f"CREATE SCHEMA c.{namespace}; CREATE TABLE {table} AS FROM c.sales.orders; SELECT max(id) FROM {table}"
         )
         assert lake.column(script) == [6]
-        assert "files remain" in lake.run("query", f"DROP TABLE {table}").stderr
+        assert "keep its files" in lake.run("query", f"DROP TABLE {table}").stderr
 
 
 def test_a_profile_wins_over_the_environment(lake, server, tmp_path):
@@ -141,7 +141,9 @@ def test_a_secret_goes_to_the_keychain_and_leaves_with_its_connection(lake, serv
         "$0" query '{COUNT}'
     """
     command = ["dbus-run-session", "--", "sh", "-c", script, lake.binary]
-    done = subprocess.run(command, check=False, env=lake.environment | desktop, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(
+        command, check=False, env=lake.environment | desktop, capture_output=True, text=True, timeout=120
+    )
     assert done.stdout.splitlines()[-1:] == ["3"] and "keychain failed" in done.stderr, done.stderr
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and KEYS.secret.encode() in path.read_bytes()]
 
@@ -179,3 +181,9 @@ def test_stored_connections_of_version_1_open_and_a_newer_file_is_left_alone(lak
     path.write_text(newer := json.dumps({"version": 2, "connections": {"other": "shape"}}))
     assert "newer Lakelens" in lake.fail("connection", "add", "c", "--warehouse", ARN)
     assert path.read_text() == newer
+
+
+def test_a_url_that_decides_the_kind_is_saved_tidied(lake):
+    lake.run("connection", "add", "pasted", "--uri", "http://127.0.0.1:9/api/v1/config?warehouse=w")
+    [saved] = json.loads((lake.home / "config" / "connections.json").read_text())["connections"]
+    assert (saved["uri"], saved["warehouse"]) == ("http://127.0.0.1:9/api", "w")

@@ -35,7 +35,9 @@ def damaged(request, tmp_path):
         "metadata": max(table.folder.glob("metadata/v*.json"), key=lambda path: int(path.name[1:].split(".")[0])),
         "list": table.metadata["snapshots"][-1]["manifest-list"],
         "manifest": table.manifests[0]["manifest_path"],
-        "parquet": first.path, "avro": avro[0], "orc": orc[0],
+        "parquet": first.path,
+        "avro": avro[0],
+        "orc": orc[0],
         **dict(zip(KINDS[-3:], (file.path for file in deletes), strict=True)),
     }
     sql = f"SELECT count(id + 1) AS n, max(text) FROM iceberg_scan('{paths['metadata']}')"

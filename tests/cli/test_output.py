@@ -18,9 +18,16 @@ def test_json_is_one_exact_line_per_statement(lake):
     empty, [row], none = [json.loads(line, parse_float=str) for line in output.splitlines()]
     assert empty == none == []
     assert row == {
-        "text": 'a,"b"\né', "empty": "", "nothing": None, "id": 9007199254740993,
-        "money": "12345678901234567890.12", "nan": "NaN", "day": "2026-01-02", "at": "2026-01-02T02:04:05.678Z",
-        "nested": {"k": [1, None]}, "pairs": {"1": "x"},
+        "text": 'a,"b"\né',
+        "empty": "",
+        "nothing": None,
+        "id": 9007199254740993,
+        "money": "12345678901234567890.12",
+        "nan": "NaN",
+        "day": "2026-01-02",
+        "at": "2026-01-02T02:04:05.678Z",
+        "nested": {"k": [1, None]},
+        "pairs": {"1": "x"},
     }
 
 

@@ -30,10 +30,21 @@ def test_every_type_and_transform_reads_back_in_pyiceberg_and_duckdb(weed, serve
     rows = sorted(table.scan().to_arrow().to_pylist(), key=lambda row: row["i"])
     assert [row["items"] for row in rows] in ([[{"a": "x"}], None, []], [[{"a": "x"}], [], []])
     assert rows[0] | {"items": None} == {
-        "flag": True, "i": 0, "l": 0, "f": 1.5, "d": -2.5, "money": Decimal("-12.34"),
-        "day": dt.date(1969, 12, 31), "clock": dt.time(1, 2, 3, 4), "far": dt.datetime(9999, 12, 31, 23, 59, 59),
-        "zoned": dt.datetime(2026, 1, 2, 1, tzinfo=dt.UTC), "text": "é" * 100 + "0", "bytes": b"ab",
-        "id": uuid.UUID("550e8400-e29b-41d4-a716-446655440000"), "pairs": [("k", 0)], "items": None,
+        "flag": True,
+        "i": 0,
+        "l": 0,
+        "f": 1.5,
+        "d": -2.5,
+        "money": Decimal("-12.34"),
+        "day": dt.date(1969, 12, 31),
+        "clock": dt.time(1, 2, 3, 4),
+        "far": dt.datetime(9999, 12, 31, 23, 59, 59),
+        "zoned": dt.datetime(2026, 1, 2, 1, tzinfo=dt.UTC),
+        "text": "é" * 100 + "0",
+        "bytes": b"ab",
+        "id": uuid.UUID("550e8400-e29b-41d4-a716-446655440000"),
+        "pairs": [("k", 0)],
+        "items": None,
     }
     for condition in ["i = 2", "l > 5000000000", f"text = '{'é' * 100}2'"]:
         assert table.scan(condition, ("i",)).to_arrow()["i"].to_pylist() == [2]

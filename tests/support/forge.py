@@ -84,9 +84,15 @@ class Forge:
         self.numbers = itertools.count()
         self.manifests: list[Json] = []
         self.metadata: Json = {
-            "format-version": version, "table-uuid": "00000000-0000-4000-8000-000000000000",
-            "location": self.location, "schemas": [], "partition-specs": [], "snapshots": [], "snapshot-log": [],
-            "refs": {}, "properties": {},
+            "format-version": version,
+            "table-uuid": "00000000-0000-4000-8000-000000000000",
+            "location": self.location,
+            "schemas": [],
+            "partition-specs": [],
+            "snapshots": [],
+            "snapshot-log": [],
+            "refs": {},
+            "properties": {},
         }
         (folder / "metadata").mkdir(parents=True)
         self.set_schema(*fields)
@@ -196,8 +202,12 @@ class Forge:
         partition = record("r102", **{f"p{i}": optional(avro_types.get(str(t), str(t))) for i, t in enumerate(types)})
         data_file = record(
             "r2",
-            content="int", file_path="string", file_format="string", partition=partition,
-            record_count="long", file_size_in_bytes="long",
+            content="int",
+            file_path="string",
+            file_format="string",
+            partition=partition,
+            record_count="long",
+            file_size_in_bytes="long",
             **{name: by_field_id(name, "long") for name in ("null_value_counts", "nan_value_counts")},
             **{name: by_field_id(name, "bytes") for name in ("lower_bounds", "upper_bounds")},
             equality_ids=optional({"type": "array", "items": "int"}),
@@ -215,9 +225,13 @@ class Forge:
             return {"contains_null": None in values, "lower_bound": bounds[0], "upper_bound": bounds[1]}
 
         return {
-            "manifest_path": recorded, "partition_spec_id": files[0].spec_id, "sequence_number": sequence,
-            "content": int(files[0].entry["content"] > 0), "added_files_count": len(files),
-            "existing_files_count": 0, "partitions": [summary(index) for index in range(len(types))],
+            "manifest_path": recorded,
+            "partition_spec_id": files[0].spec_id,
+            "sequence_number": sequence,
+            "content": int(files[0].entry["content"] > 0),
+            "added_files_count": len(files),
+            "existing_files_count": 0,
+            "partitions": [summary(index) for index in range(len(types))],
         }
 
     def result_type(self, part: Json) -> Any:
@@ -229,8 +243,13 @@ class Forge:
 SUMMARY = record("r508", contains_null="boolean", lower_bound=optional("bytes"), upper_bound=optional("bytes"))
 LIST_ENTRY = record(
     "manifest_file",
-    manifest_path="string", partition_spec_id="int", content="int", sequence_number="long",
-    added_files_count="int", existing_files_count="int", partitions={"type": "array", "items": SUMMARY},
+    manifest_path="string",
+    partition_spec_id="int",
+    content="int",
+    sequence_number="long",
+    added_files_count="int",
+    existing_files_count="int",
+    partitions={"type": "array", "items": SUMMARY},
 )
 
 

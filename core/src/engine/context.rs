@@ -8,6 +8,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 
 use datafusion::optimizer::Analyzer;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
 use super::{Engine, Session, functions};
 use crate::error::Result;
@@ -47,6 +48,9 @@ pub(super) fn session_state(engine: &Engine, session: &Session, meter: &Arc<Mete
         .with_mode(DiskManagerMode::Directories(vec![engine.scratch()?.into()]))
         .with_max_temp_directory_size(u64::MAX);
     let analyzers = [vec![Arc::new(super::optimize::Subqueries) as _], Analyzer::new().rules].concat();
+    // Scans take their filters in the logical plan, and this rule can mix up columns that share a name.
+    let mut physical_rules = PhysicalOptimizer::new().rules;
+    physical_rules.retain(|rule| rule.name() != "FilterPushdown");
     let pool = Arc::new(StatementPool { memory: Arc::clone(&engine.memory), meter: Arc::clone(meter) });
     let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool).with_disk_manager_builder(disk).build_arc()?;
     let mut state = functions::install(
@@ -54,7 +58,8 @@ pub(super) fn session_state(engine: &Engine, session: &Session, meter: &Arc<Mete
             .with_config(config)
             .with_runtime_env(runtime)
             .with_default_features()
-            .with_analyzer_rules(analyzers),
+            .with_analyzer_rules(analyzers)
+            .with_physical_optimizer_rules(physical_rules),
         &session.time_zone,
     )?;
     state.mark_start_execution();

@@ -224,7 +224,8 @@ impl Planner {
         let plan = Box::pin(self.plan(sql::select_one(expr)?)).await?;
         let state = self.state();
         let batches =
-            datafusion::physical_plan::collect(state.create_physical_plan(&plan).await?, state.task_ctx()).await?;
+            datafusion::physical_plan::collect(super::optimize::physical_plan(state, &plan).await?, state.task_ctx())
+                .await?;
         let batch = batches
             .iter()
             .find(|batch| batch.num_rows() > 0)

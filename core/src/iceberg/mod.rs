@@ -11,5 +11,5 @@ mod values;
 pub(crate) mod write;
 
 pub(crate) use inspect::{MetadataTable, read_any_data_file};
-pub(crate) use scan::IcebergProvider;
+pub(crate) use scan::{IcebergProvider, ScanExec};
 pub(crate) use table::{AsOf, Table};

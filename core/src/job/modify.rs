@@ -139,7 +139,7 @@ impl Executor<'_> {
         catalog.drop_table(&table.id).await?;
         let message = format!(
             "Dropped {table}{}",
-            if deletes_files { " and deleted its files" } else { "; its files remain in storage" }
+            if deletes_files { " and deleted its files" } else { " and asked the catalog to keep its files" }
         );
         Ok(Done { message: Some(message), changed_connection: Some(attached.name) })
     }

@@ -55,12 +55,12 @@ impl ExprPlanner for Arithmetic {
                 Some(folded) => folded,
                 None => {
                     let mut sides = [left, right];
-                    reconcile_numbers(&mut sides.each_mut(), &[left_type, right_type]);
+                    reconcile_numbers(&mut sides.each_mut(), &[left_type.clone(), right_type.clone()]);
                     let [left, right] = sides;
                     if operator == Operator::Multiply {
                         checked(operator, left, right)
                     } else {
-                        binary_expr(left, operator, right)
+                        binary_expr(scaled_like(left, &right_type), operator, scaled_like(right, &left_type))
                     }
                 }
             },
@@ -111,6 +111,18 @@ fn exact_decimal(expr: &Expr) -> Option<ScalarValue> {
         digits as u8,
         scale as i8,
     ))
+}
+
+/// A literal is scaled up once here, or else again for every row.
+fn scaled_like(side: Expr, other: &DataType) -> Expr {
+    match (side.as_literal(), other) {
+        (Some(&ScalarValue::Decimal128(_, digits, own)), &DataType::Decimal128(_, scale))
+            if (own..19).contains(&scale) && digits <= 19 =>
+        {
+            cast(side, DataType::Decimal128(digits + (scale - own) as u8, scale))
+        }
+        _ => side,
+    }
 }
 
 /// `0.1 + 0.2` is 0.3.

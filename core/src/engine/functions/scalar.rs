@@ -131,6 +131,7 @@ pub(super) fn all(time_zone: &str) -> Vec<ScalarUDF> {
             |arrays, _, _| times::parse_time(arrays),
         ),
         function("as_time", 1, time, |arrays, _, result| as_time(&arrays[0], result.data_type())),
+        function("small_as_day", 1, |_| nullable(DataType::Date32), |arrays, _, _| small_as_day(&arrays[0])),
         function("regexp_extract", 3, text, |arrays, _, _| regexp_extract(arrays)),
         function("len", 1, |_| nullable(DataType::Int64), |arrays, _, _| length(&arrays[0])).with_aliases(["length"]),
         function("to_text", 1, text, |arrays, _, _| to_text(&arrays[0])),
@@ -160,6 +161,14 @@ fn as_time(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
         .as_primitive::<Decimal128Type>()
         .unary::<_, Int64Type>(|micros| micros as i64);
     Ok(cast(&micros, data_type)?)
+}
+
+/// The numbers that ClickHouse's `toDate` takes for days and not seconds; null for all else.
+fn small_as_day(array: &ArrayRef) -> Result<ArrayRef> {
+    if !array.data_type().is_numeric() {
+        return Ok(arrow::array::new_null_array(&DataType::Date32, array.len()));
+    }
+    Ok(cast(&cast(&cast(array, &DataType::UInt16)?, &DataType::Int32)?, &DataType::Date32)?)
 }
 
 /// Characters of text, bytes of binary, and items of a list or a map.

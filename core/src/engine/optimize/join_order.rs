@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::Transformed;
-use datafusion::common::{JoinConstraint, JoinType, NullEquality};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, JoinConstraint, JoinType, NullEquality};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder};
@@ -14,36 +14,57 @@ use super::estimate::{Estimate, Estimator};
 const MAX_TABLES: usize = 40;
 
 pub(super) fn reorder(plan: LogicalPlan, estimator: &Estimator) -> Result<LogicalPlan> {
-    use datafusion::common::tree_node::TreeNode;
-    let columns: Vec<_> = plan.schema().columns().into_iter().map(Expr::Column).collect();
-    let in_written_order = |joined: LogicalPlan| LogicalPlanBuilder::from(joined).project(columns)?.build();
-    if matches!(plan, LogicalPlan::Join(_)) && is_reorderable(&plan) {
+    let (mut inner, mut semi_joins) = (&plan, Vec::new());
+    while let LogicalPlan::Join(join) = inner
+        && join.join_type == JoinType::LeftSemi
+        && !is_volatile(join)
+        && estimator.estimate(&join.right).rows < estimator.estimate(&join.left).rows
+    {
+        semi_joins.push(join);
+        inner = &join.left;
+    }
+    if is_reorderable(inner) && (matches!(inner, LogicalPlan::Join(_)) || !semi_joins.is_empty()) {
         let mut graph = Graph::default();
-        graph.gather(plan.clone(), estimator)?;
-        if graph.parts.len() <= MAX_TABLES {
-            return in_written_order(graph.join_all()?);
+        graph.gather(inner.clone(), estimator)?;
+        if graph.parts.len() <= MAX_TABLES && graph.sink(&semi_joins, estimator)? {
+            return in_order_of(plan.schema(), graph.join_all()?);
         }
     }
     let again = |child| reorder(child, estimator).map(Transformed::yes);
     match plan.map_subqueries(again)?.data.map_children(again)?.data {
-        LogicalPlan::Join(join)
-            if can_swap(&join) && estimator.estimate(&join.right).rows < estimator.estimate(&join.left).rows =>
-        {
-            let on = join.on.into_iter().map(|(left, right)| (right, left)).collect();
-            let swapped = Join::try_new(
-                join.right,
-                join.left,
-                on,
-                join.filter,
-                join.join_type.swap(),
-                JoinConstraint::On,
-                join.null_equality,
-                false,
-            )?;
-            in_written_order(LogicalPlan::Join(swapped))
-        }
+        LogicalPlan::Join(join) => build_on_smaller_side(join, estimator),
         other => Ok(other),
     }
+}
+
+fn in_order_of(schema: &DFSchema, plan: LogicalPlan) -> Result<LogicalPlan> {
+    LogicalPlanBuilder::from(plan).project(schema.columns().into_iter().map(Expr::Column))?.build()
+}
+
+fn build_on_smaller_side(join: Join, estimator: &Estimator) -> Result<LogicalPlan> {
+    if !can_swap(&join) || estimator.estimate(&join.right).rows >= estimator.estimate(&join.left).rows {
+        return Ok(LogicalPlan::Join(join));
+    }
+    let on = join.on.into_iter().map(|(left, right)| (right, left)).collect();
+    let swapped = Join::try_new(
+        join.right,
+        join.left,
+        on,
+        join.filter,
+        join.join_type.swap(),
+        JoinConstraint::On,
+        join.null_equality,
+        false,
+    )?;
+    in_order_of(&join.schema, LogicalPlan::Join(swapped))
+}
+
+fn conditions(join: &Join) -> impl Iterator<Item = &Expr> {
+    join.on.iter().flat_map(|(left, right)| [left, right]).chain(&join.filter)
+}
+
+fn is_volatile(join: &Join) -> bool {
+    conditions(join).any(Expr::is_volatile)
 }
 
 fn can_swap(join: &Join) -> bool {
@@ -54,9 +75,9 @@ fn can_swap(join: &Join) -> bool {
 fn is_reorderable(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::Join(join) => {
-            let is_volatile =
-                join.on.iter().flat_map(|(left, right)| [left, right]).chain(&join.filter).any(Expr::is_volatile);
-            join.join_type == JoinType::Inner && join.null_equality == NullEquality::NullEqualsNothing && !is_volatile
+            join.join_type == JoinType::Inner
+                && join.null_equality == NullEquality::NullEqualsNothing
+                && !is_volatile(join)
         }
         LogicalPlan::Projection(projection) => {
             projection.expr.iter().all(|expr| matches!(expr, Expr::Column(_))) && is_reorderable(&projection.input)
@@ -100,6 +121,28 @@ impl Graph {
             }
             projection => self.gather(projection.inputs()[0].clone(), estimator),
         }
+    }
+
+    /// Lets each `IN` or `EXISTS` thin out the one table that it tests, before that table is joined.
+    /// Returns whether every one of them found such a table.
+    fn sink(&mut self, semi_joins: &[&Join], estimator: &Estimator) -> Result<bool> {
+        for &join in semi_joins {
+            let tested: Vec<_> = conditions(join)
+                .flat_map(Expr::column_refs)
+                .filter(|column| join.left.schema().has_column(column))
+                .collect();
+            let is_tested = |part: &&mut Part| tested.iter().all(|column| part.plan.schema().has_column(column));
+            let Some(part) = self.parts.iter_mut().find(is_tested) else { return Ok(false) };
+            let sunk = Join {
+                left: Arc::new(part.plan.clone()),
+                right: Arc::new(reorder((*join.right).clone(), estimator)?),
+                schema: Arc::clone(part.plan.schema()),
+                ..join.clone()
+            };
+            part.plan = build_on_smaller_side(sunk, estimator)?;
+            part.estimate = estimator.estimate(&part.plan);
+        }
+        Ok(true)
     }
 
     /// The equalities between two parts, each with the side of `left` first.

@@ -1,6 +1,7 @@
 //! What Lakelens adds to DataFusion's optimiser.
 
 mod estimate;
+mod filter_routes;
 mod join_order;
 mod subqueries;
 
@@ -31,5 +32,5 @@ pub(super) async fn physical_plan(state: &SessionState, plan: &LogicalPlan) -> R
             state.config_mut().options_mut().optimizer.join_reordering = false;
         }
     }
-    state.query_planner().create_physical_plan(&plan, &state).await
+    filter_routes::drop_strays(state.query_planner().create_physical_plan(&plan, &state).await?)
 }

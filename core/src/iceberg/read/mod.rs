@@ -21,7 +21,7 @@ use super::metadata::Metadata;
 use super::types::query_field;
 use crate::error::{ErrorKind, Result};
 
-pub(super) const BATCH_ROWS: usize = 8192;
+pub(super) const BATCH_ROWS: usize = 16_384;
 
 pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::compute::FilterPredicate;
+
 use datafusion::parquet::arrow::arrow_reader::RowSelection;
 
 use super::packed::Packed;
@@ -135,13 +135,8 @@ impl ColumnReader {
         Ok(Self { file: Arc::clone(file), group: Arc::clone(group), indices, roots, decoder, decoded })
     }
 
-    /// Fills in the `picked` rows of this reader's columns. Batches come in order, and none that it may read is left out.
-    pub fn read(
-        &mut self,
-        batch: usize,
-        arrays: &mut [Option<ArrayRef>],
-        picked: Option<&FilterPredicate>,
-    ) -> Result<()> {
+    /// Fills in this reader's columns. Batches come in order, and none that it may read is left out.
+    pub fn read(&mut self, batch: usize, arrays: &mut [Option<Packed>]) -> Result<()> {
         let (file, rows) = (&self.file, self.group.batch_rows(batch).len());
         decoding(&file.location, || {
             let stored =
@@ -149,8 +144,8 @@ impl ColumnReader {
             for (slot, &index) in self.indices.iter().enumerate() {
                 arrays[index] = match &self.group.sources[index] {
                     Source::Unneeded => None,
-                    Source::Constant(array) => Some(array.slice(0, picked.map_or(rows, FilterPredicate::count))),
-                    Source::Cached(column) => Some(column[batch].unpack(picked)?),
+                    Source::Constant(array) => Some(Packed::Plain(array.slice(0, rows))),
+                    Source::Cached(column) => Some(column[batch].clone()),
                     Source::Stored(root) => {
                         let (stored, footer) = stored
                             .as_ref()
@@ -167,7 +162,10 @@ impl ColumnReader {
                             raw,
                         )?;
                         self.decoded.iter_mut().for_each(|decoded| decoded[slot].push(Packed::new(&array)));
-                        Some(picked.map_or(Ok(Arc::clone(&array)), |picked| picked.filter(&array))?)
+                        Some(match self.decoded.as_ref().and_then(|decoded| decoded[slot].last()) {
+                            Some(coded @ Packed::Coded { .. }) => coded.clone(),
+                            _ => Packed::Plain(array),
+                        })
                     }
                 };
             }

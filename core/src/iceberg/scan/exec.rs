@@ -77,6 +77,13 @@ impl ScanExec {
         }
     }
 
+    /// `None` if no dynamic filter is unwanted.
+    pub fn without_filters(&self, is_unwanted: impl Fn(&Arc<dyn PhysicalExpr>) -> bool) -> Option<Self> {
+        let dynamic_filters: Vec<_> =
+            self.dynamic_filters.iter().filter(|filter| !is_unwanted(filter)).cloned().collect();
+        (dynamic_filters.len() < self.dynamic_filters.len()).then(|| Self { dynamic_filters, ..self.unstarted() })
+    }
+
     fn feed_for(&self, partition: usize) -> Arc<Feed> {
         let mut runs = self.runs.lock();
         let run = runs.iter().position(|(_, joined)| !joined.contains(&partition)).unwrap_or(runs.len());

@@ -3,6 +3,7 @@
 
 mod bounds;
 mod columns;
+mod conjunct;
 mod deletes;
 mod deletion_vector;
 mod exec;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::PhysicalExpr;
-use exec::ScanExec;
+pub(crate) use exec::ScanExec;
 pub(crate) use provider::IcebergProvider;
 
 use super::manifest::ContentFile;

@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, PrimitiveArray, UInt16Array, UInt32Array};
-use arrow::compute::{FilterPredicate, cast, take};
-use arrow::datatypes::{DataType, Decimal128Type, Int32Type, Int64Type, UInt8Type, UInt16Type, UInt32Type};
+use arrow::array::{
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, PrimitiveArray, RecordBatch, RecordBatchOptions,
+    UInt16Array, UInt32Array,
+};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{FilterBuilder, FilterPredicate, cast, take};
+use arrow::datatypes::{DataType, Decimal128Type, Int32Type, Int64Type, SchemaRef, UInt8Type, UInt16Type, UInt32Type};
 use datafusion::common::HashMap;
 
 use crate::error::Result;
 
+#[derive(Clone)]
 pub(super) enum Packed {
     Plain(ArrayRef),
     /// Integers, dates, times and decimals, as small distances from their lowest.
@@ -17,7 +22,7 @@ pub(super) enum Packed {
         distances: ArrayRef,
         data_type: DataType,
     },
-    /// Text with few distinct values.
+    /// Text with few distinct values. A null is one of them, so the codes have none.
     Coded {
         values: ArrayRef,
         codes: ArrayRef,
@@ -61,6 +66,21 @@ impl Packed {
             },
         })
     }
+}
+
+/// The rows of `mask`, or else all `rows`, as a batch.
+pub(super) fn unpack_batch(
+    schema: &SchemaRef,
+    columns: &[&Packed],
+    rows: usize,
+    mask: Option<&BooleanBuffer>,
+) -> Result<RecordBatch> {
+    let picked = mask
+        .map(|mask| FilterBuilder::new(&BooleanArray::new(mask.clone(), None)))
+        .map(|builder| if columns.len() > 1 { builder.optimize() } else { builder }.build());
+    let arrays = columns.iter().map(|column| column.unpack(picked.as_ref())).collect::<Result<_>>()?;
+    let options = RecordBatchOptions::new().with_row_count(Some(picked.map_or(rows, |picked| picked.count())));
+    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), arrays, &options)?)
 }
 
 fn narrow<T: Copy + Ord + Into<i128>>(array: &ArrayRef, values: &[T]) -> Option<Packed> {
@@ -113,11 +133,14 @@ fn widen<N: ArrowPrimitiveType<Native: Into<i64>>>(
 /// Values from one Parquet dictionary have equal views, so the text itself need not be hashed.
 fn coded(array: &ArrayRef) -> Option<Packed> {
     const TRIAL_ROWS: usize = 1024;
-    let views = array.as_string_view().views();
+    /// No text has this view, since its length would not fit a buffer.
+    const NULL_VIEW: u128 = u128::MAX;
+    let (views, nulls) = (array.as_string_view().views(), array.nulls());
     let (mut seen, mut first_rows) = (HashMap::<u128, u16>::new(), Vec::new());
     let mut codes = Vec::with_capacity(views.len());
-    for (row, view) in views.iter().enumerate() {
-        codes.push(*seen.entry(*view).or_insert_with(|| {
+    for (row, &view) in views.iter().enumerate() {
+        let view = if nulls.is_some_and(|nulls| nulls.is_null(row)) { NULL_VIEW } else { view };
+        codes.push(*seen.entry(view).or_insert_with(|| {
             first_rows.push(row as u32);
             (first_rows.len() - 1) as u16
         }));
@@ -125,22 +148,29 @@ fn coded(array: &ArrayRef) -> Option<Packed> {
             return None;
         }
     }
-    // The codes carry the nulls, and a null's view may equal that of empty text.
-    let without_nulls = array.as_string_view().clone().into_data().into_builder().nulls(None);
-    let source =
-        if array.null_count() == 0 { Arc::clone(array) } else { arrow::array::make_array(without_nulls.build().ok()?) };
-    let (is_tiny, values) = (first_rows.len() <= 0x100, take(&source, &UInt32Array::from(first_rows), None).ok()?);
-    let codes = UInt16Array::new(codes.into(), array.nulls().cloned());
+    let (is_tiny, values) = (first_rows.len() <= 0x100, take(array, &UInt32Array::from(first_rows), None).ok()?);
+    let codes = UInt16Array::from(codes);
     Some(Packed::Coded {
         values,
         codes: if is_tiny { Arc::new(codes.unary::<_, UInt8Type>(|code| code as u8)) } else { Arc::new(codes) },
     })
 }
 
+/// Spreads a verdict on each distinct value over the rows that have it.
+pub(super) fn verdict_by_row(by_value: &BooleanBuffer, codes: &ArrayRef) -> BooleanBuffer {
+    fn spread(by_value: &[bool], codes: &[impl Copy + Into<usize>]) -> BooleanBuffer {
+        BooleanBuffer::collect_bool(codes.len(), |row| by_value[codes[row].into()])
+    }
+    let by_value: Vec<_> = by_value.iter().collect();
+    match codes.as_primitive_opt::<UInt8Type>() {
+        Some(codes) => spread(&by_value, codes.values()),
+        None => spread(&by_value, codes.as_primitive::<UInt16Type>().values()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use arrow::array::{BooleanArray, Int64Array};
-    use arrow::compute::FilterBuilder;
+    use arrow::array::Int64Array;
     use arrow::datatypes::TimeUnit;
     use proptest::prelude::*;
 

@@ -4,17 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::prep_null_mask_filter;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Literal;
-use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::{snapshot_generation, snapshot_physical_expr};
 
 use super::bounds::Container;
+use super::conjunct::Conjunct;
 use super::deletes::Deletes;
+use super::packed::Packed;
 use super::prune::Pruner;
 use super::{FileTask, Scan};
 use crate::error::Result;
@@ -69,9 +67,8 @@ pub(super) struct Selector {
 /// The filters as they stand when a unit starts, and the columns they need.
 pub(super) struct Tests {
     pub columns: BTreeSet<usize>,
-    dynamic: Vec<(usize, Arc<dyn PhysicalExpr>)>,
-    /// The scan's schema, with the null type for columns that no filter reads.
-    schema: SchemaRef,
+    fixed: Vec<Conjunct>,
+    dynamic: Vec<(usize, Vec<Conjunct>)>,
 }
 
 impl Selector {
@@ -90,21 +87,21 @@ impl Selector {
         !only_for_filter.contains(&index) || self.filter().is_some()
     }
 
-    pub fn tests(&self) -> Tests {
+    pub fn tests(&self) -> Result<Tests> {
         let paying = self.dynamic.iter().enumerate().filter(|(_, filter)| filter.pays_on_rows());
-        let dynamic: Vec<_> = paying.filter_map(|(index, filter)| Some((index, filter.current()?))).collect();
-        let filters = self.filter().into_iter().chain(dynamic.iter().map(|(_, filter)| filter));
-        let columns: BTreeSet<_> = filters
-            .flat_map(collect_columns)
-            .map(|column| column.index())
+        let dynamic: Vec<_> = paying
+            .filter_map(|(index, filter)| Some((index, filter.current()?)))
+            .map(|(index, filter)| Ok((index, Conjunct::split(&filter, &self.scan.schema)?)))
+            .collect::<Result<_>>()?;
+        let fixed =
+            self.filter().map(|filter| Conjunct::split(filter, &self.scan.schema)).transpose()?.unwrap_or_default();
+        let columns = fixed
+            .iter()
+            .chain(dynamic.iter().flat_map(|(_, conjuncts)| conjuncts))
+            .flat_map(|conjunct| conjunct.columns.iter().copied())
             .chain(self.scan.columns.len()..self.columns.len())
             .collect();
-        let fields =
-            self.scan.schema.fields().iter().enumerate().map(|(index, field)| match columns.contains(&index) {
-                true => Arc::clone(field),
-                false => Arc::new(Field::new(field.name(), DataType::Null, true)),
-            });
-        Tests { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), columns, dynamic }
+        Ok(Tests { columns, fixed, dynamic })
     }
 
     /// Which of `rows` rows from position `start` on are wanted; `None` if all.
@@ -112,53 +109,23 @@ impl Selector {
     pub fn select(
         &self,
         tests: &Tests,
-        arrays: &[Option<ArrayRef>],
+        arrays: &[Option<Packed>],
         start: u64,
         rows: usize,
     ) -> Result<Option<BooleanBuffer>> {
         self.scan.table.meter.rows_scanned.add(rows as u64);
-        let (own, keys) = arrays.split_at(self.scan.columns.len());
-        let mut mask = self.deletes.live_rows(start, rows, &keys.iter().flatten().cloned().collect::<Vec<_>>())?;
-        if self.filter().is_none() && tests.dynamic.is_empty() {
-            return Ok(mask);
-        }
-        let unread = new_null_array(&DataType::Null, rows);
-        let own = own.iter().enumerate().map(|(index, array)| {
-            Arc::clone(array.as_ref().filter(|_| tests.columns.contains(&index)).unwrap_or(&unread))
-        });
-        let batch = RecordBatch::try_new_with_options(
-            Arc::clone(&tests.schema),
-            own.collect(),
-            &RecordBatchOptions::new().with_row_count(Some(rows)),
-        )?;
-        if let Some(filter) = self.filter() {
-            mask = Some(narrow(mask, filter, &batch)?);
-        }
-        for (index, filter) in tests.dynamic.iter().filter(|(index, _)| self.dynamic[*index].pays_on_rows()) {
-            self.dynamic[*index].rows_in.fetch_add(mask.as_ref().map_or(rows, BooleanBuffer::count_set_bits), Relaxed);
-            let narrowed = narrow(mask, filter, &batch)?;
-            self.dynamic[*index].rows_out.fetch_add(narrowed.count_set_bits(), Relaxed);
-            mask = Some(narrowed);
+        let keys = arrays[self.scan.columns.len()..].iter().flatten().map(|key| key.unpack(None));
+        let live = self.deletes.live_rows(start, rows, &keys.collect::<Result<Vec<_>>>()?)?;
+        let narrow = |mask, conjuncts: &[Conjunct]| {
+            conjuncts.iter().try_fold(mask, |mask, conjunct| conjunct.narrow(mask, arrays, rows).map(Some))
+        };
+        let count = |mask: &Option<BooleanBuffer>| mask.as_ref().map_or(rows, BooleanBuffer::count_set_bits);
+        let mut mask = narrow(live, &tests.fixed)?;
+        for (index, conjuncts) in tests.dynamic.iter().filter(|(index, _)| self.dynamic[*index].pays_on_rows()) {
+            self.dynamic[*index].rows_in.fetch_add(count(&mask), Relaxed);
+            mask = narrow(mask, conjuncts)?;
+            self.dynamic[*index].rows_out.fetch_add(count(&mask), Relaxed);
         }
         Ok(mask)
     }
-}
-
-/// The rows of `mask` that also pass `filter`.
-fn narrow(mask: Option<BooleanBuffer>, filter: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<BooleanBuffer> {
-    let rows = batch.num_rows();
-    let verdict = match mask.as_ref().map(|mask| (BooleanArray::new(mask.clone(), None), mask.count_set_bits())) {
-        None => filter.evaluate(batch)?,
-        Some((mask, 0)) => return Ok(mask.into_parts().0),
-        Some((mask, selected)) if selected < rows / 4 => filter.evaluate_selection(batch, &mask)?,
-        // Testing every row is faster, but a deleted row must not be able to fail the query.
-        Some((mask, _)) => filter.evaluate(batch).or_else(|_| filter.evaluate_selection(batch, &mask))?,
-    };
-    let verdict = verdict.into_array(rows)?;
-    let passed = match verdict.as_boolean_opt() {
-        Some(verdict) if verdict.null_count() > 0 => prep_null_mask_filter(verdict).into_parts().0,
-        Some(verdict) => verdict.values().clone(),
-        None => BooleanBuffer::new_unset(rows),
-    };
-    Ok(mask.map_or_else(|| passed.clone(), |mask| &mask & &passed))
 }

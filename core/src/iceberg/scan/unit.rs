@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{FilterBuilder, FilterPredicate};
+
 use bytes::Bytes;
 
 use super::columns::{ColumnReader, GroupColumns};
 use super::feed::Lease;
+use super::packed::{Packed, unpack_batch};
 use super::select::{DynamicFilter, Selector};
 use super::{FileTask, Scan};
 use crate::error::{ErrorKind, Result, decoding};
@@ -96,30 +97,11 @@ impl OpenFile {
         }
     }
 
-    /// Picks the rows of `mask` from the output columns in `arrays`, and lets `fill` add the others.
-    fn output(
-        &self,
-        mut arrays: Vec<Option<ArrayRef>>,
-        rows: usize,
-        mask: Option<BooleanBuffer>,
-        fill: impl FnOnce(&mut [Option<ArrayRef>], Option<&FilterPredicate>) -> Result<()>,
-    ) -> Result<RecordBatch> {
-        let (schema, width) = (&self.selector.scan.output, self.selector.scan.output.fields().len());
-        let picked = mask
-            .map(|mask| FilterBuilder::new(&BooleanArray::new(mask, None)))
-            .map(|builder| if width > 1 { builder.optimize() } else { builder }.build());
-        if let Some(picked) = &picked {
-            for array in arrays[..width].iter_mut().flatten() {
-                *array = picked.filter(array)?;
-            }
-        }
-        fill(&mut arrays, picked.as_ref())?;
-        let options = RecordBatchOptions::new().with_row_count(Some(picked.map_or(rows, |picked| picked.count())));
-        Ok(RecordBatch::try_new_with_options(
-            Arc::clone(schema),
-            arrays.into_iter().take(width).flatten().collect(),
-            &options,
-        )?)
+    /// The rows of `mask`, from the output columns in `arrays`.
+    fn output(&self, arrays: &[Option<Packed>], rows: usize, mask: Option<BooleanBuffer>) -> Result<RecordBatch> {
+        let schema = &self.selector.scan.output;
+        let columns: Vec<_> = arrays.iter().take(schema.fields().len()).flatten().collect();
+        unpack_batch(schema, &columns, rows, mask.as_ref())
     }
 }
 
@@ -172,7 +154,7 @@ impl Iterator for Unit {
 
 /// Tests the rows on the filters' columns first, and decodes the others only if some row passed.
 fn group_batches(file: Arc<OpenFile>, group: Arc<GroupColumns>, chunks: &[Chunk]) -> Result<Batches> {
-    let tests = file.selector.tests();
+    let tests = file.selector.tests()?;
     let width = file.selector.columns.len();
     let (early, late): (Vec<_>, Vec<_>) = (0..width).partition(|index| tests.columns.contains(index));
     let could_skip_decoding = !early.is_empty() && !group.roots(|index| late.contains(&index)).is_empty();
@@ -181,7 +163,7 @@ fn group_batches(file: Arc<OpenFile>, group: Arc<GroupColumns>, chunks: &[Chunk]
     let (tested_file, tested_group) = (Arc::clone(&file), Arc::clone(&group));
     let mut tested: Box<dyn Iterator<Item = Result<_>> + Send> = Box::new((0..group.batches()).map(move |batch| {
         let (mut arrays, rows) = (vec![None; width], tested_group.batch_rows(batch));
-        reader.read(batch, &mut arrays, None)?;
+        reader.read(batch, &mut arrays)?;
         let mask =
             tested_file.selector.select(&tests, &arrays, tested_group.first_row + rows.start as u64, rows.len())?;
         Ok((batch, arrays, mask))
@@ -206,8 +188,9 @@ fn group_batches(file: Arc<OpenFile>, group: Arc<GroupColumns>, chunks: &[Chunk]
     }
     let mut reader = ColumnReader::new(&file, &group, chunks, late, only.as_deref())?;
     Ok(Box::new(tested.map(move |tested| {
-        let (batch, arrays, mask) = tested?;
-        file.output(arrays, group.batch_rows(batch).len(), mask, |arrays, picked| reader.read(batch, arrays, picked))
+        let (batch, mut arrays, mask) = tested?;
+        reader.read(batch, &mut arrays)?;
+        file.output(&arrays, group.batch_rows(batch).len(), mask)
     })))
 }
 
@@ -216,15 +199,15 @@ fn whole_file_batches(file: Arc<OpenFile>, bytes: Bytes) -> Result<Batches> {
     let mut decoded = decoding(&file.location, || {
         read_whole(&selector.scan.table.metadata, &selector.task.file, bytes, selector.columns.clone())
     })?;
-    let (tests, mut position) = (selector.tests(), 0);
+    let (tests, mut position) = (selector.tests()?, 0);
     let mut next = move || {
         let Some((arrays, rows)) = decoding(&file.location, || decoded.next().transpose())? else {
             return check_rows(position, &file.selector.task.file, &file.location).map(|()| None);
         };
-        let arrays: Vec<_> = arrays.into_iter().map(Some).collect();
+        let arrays: Vec<_> = arrays.into_iter().map(|array| Some(Packed::Plain(array))).collect();
         let mask = file.selector.select(&tests, &arrays, position, rows)?;
         position += rows as u64;
-        file.output(arrays, rows, mask, |_, _| Ok(())).map(Some)
+        file.output(&arrays, rows, mask).map(Some)
     };
     Ok(Box::new(std::iter::from_fn(move || next().transpose())))
 }

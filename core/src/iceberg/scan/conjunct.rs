@@ -1,0 +1,89 @@
+//! One side of a filter's `AND`s, run on packed columns and only on the rows still in the running.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, BooleanBufferBuilder, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::prep_null_mask_filter;
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+
+use super::packed::{Packed, unpack_batch, verdict_by_row};
+use crate::error::Result;
+
+/// With more than one row in this many left, testing every row is faster than picking them out.
+const DENSE_RATIO: usize = 8;
+
+pub(super) struct Conjunct {
+    /// The scan's columns that it reads.
+    pub columns: Vec<usize>,
+    /// Over a batch of those columns alone.
+    expr: Arc<dyn PhysicalExpr>,
+    schema: SchemaRef,
+}
+
+impl Conjunct {
+    pub fn split(filter: &Arc<dyn PhysicalExpr>, schema: &Schema) -> Result<Vec<Self>> {
+        split_conjunction(filter).into_iter().map(|expr| Self::new(expr, schema)).collect()
+    }
+
+    fn new(expr: &Arc<dyn PhysicalExpr>, schema: &Schema) -> Result<Self> {
+        let columns: Vec<_> =
+            collect_columns(expr).iter().map(Column::index).collect::<BTreeSet<_>>().into_iter().collect();
+        let renumbered = Arc::clone(expr).transform_up(|expr| {
+            Ok(match expr.downcast_ref::<Column>() {
+                Some(column) => {
+                    let place = columns.partition_point(|index| *index < column.index());
+                    Transformed::yes(Arc::new(Column::new(column.name(), place)) as _)
+                }
+                None => Transformed::no(expr),
+            })
+        })?;
+        Ok(Self { expr: renumbered.data, schema: Arc::new(schema.project(&columns)?), columns })
+    }
+
+    /// The rows of `mask` that also pass.
+    pub fn narrow(&self, mask: Option<BooleanBuffer>, arrays: &[Option<Packed>], rows: usize) -> Result<BooleanBuffer> {
+        let columns: Vec<_> = self.columns.iter().filter_map(|index| arrays[*index].as_ref()).collect();
+        let Some(mask) = mask else { return self.on_every_row(&columns, rows) };
+        let selected = mask.count_set_bits();
+        if selected == 0 {
+            return Ok(mask);
+        }
+        // A row that is already out must not be able to fail the query.
+        if selected * DENSE_RATIO > rows
+            && let Ok(passed) = self.on_every_row(&columns, rows)
+        {
+            return Ok(&mask & &passed);
+        }
+        let passed = self.evaluate(&unpack_batch(&self.schema, &columns, rows, Some(&mask))?)?;
+        let mut narrowed = BooleanBufferBuilder::new(rows);
+        narrowed.append_n(rows, false);
+        mask.set_indices().zip(&passed).for_each(|(row, passes)| narrowed.set_bit(row, passes));
+        Ok(narrowed.finish())
+    }
+
+    fn on_every_row(&self, columns: &[&Packed], rows: usize) -> Result<BooleanBuffer> {
+        match columns {
+            [Packed::Coded { values, codes }] if !is_volatile(&self.expr) => {
+                let distinct = RecordBatch::try_new(Arc::clone(&self.schema), vec![Arc::clone(values)])?;
+                Ok(verdict_by_row(&self.evaluate(&distinct)?, codes))
+            }
+            _ => self.evaluate(&unpack_batch(&self.schema, columns, rows, None)?),
+        }
+    }
+
+    fn evaluate(&self, batch: &RecordBatch) -> Result<BooleanBuffer> {
+        let verdict = self.expr.evaluate(batch)?.into_array(batch.num_rows())?;
+        Ok(match verdict.as_boolean_opt() {
+            Some(verdict) if verdict.null_count() > 0 => prep_null_mask_filter(verdict).into_parts().0,
+            Some(verdict) => verdict.values().clone(),
+            None => BooleanBuffer::new_unset(batch.num_rows()),
+        })
+    }
+}

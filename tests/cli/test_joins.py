@@ -1,0 +1,61 @@
+"""Random joins, subqueries and filters, which Lakelens reorders, give DuckDB's answers."""
+
+import random
+
+import duckdb
+import pytest
+
+SIZES = {"small": 12, "medium": 150, "large": 900}
+FILTERS = [
+    "{t}.n > 3",
+    "{t}.n IS NULL",
+    "{t}.tag = 'label number 1'",
+    "{t}.tag IS NULL",
+    "coalesce({t}.tag, '') NOT LIKE '%2'",
+    "{t}.tag NOT IN ('label number 0', '')",
+    "({t}.n < 2 OR {t}.tag = '')",
+    "{t}.n <> 0 AND 12 % {t}.n = 0",
+    "{t}.id BETWEEN 5 AND 11",
+]
+
+
+def rows_of(size):
+    tag = "CASE WHEN i % 7 = 0 THEN NULL WHEN i % 7 = 1 THEN '' ELSE 'label number ' || (i % 3) END"
+    return f"SELECT i AS id, nullif(i * 7 % 41, 3) AS link, nullif(i * 5 % 9, 8) AS n, {tag} AS tag FROM range({size}) r(i)"
+
+
+def random_query(chance):
+    names = [f"t{number}" for number in range(chance.randint(2, 4))]
+    joined = f"{chance.choice([*SIZES])} t0"
+    for place, name in enumerate(names[1:], 1):
+        kind = chance.choice(["", "", "", "LEFT"])
+        joined += f" {kind} JOIN {chance.choice([*SIZES])} {name} ON {name}.id = {chance.choice(names[:place])}.link"
+    tests = [chance.choice(FILTERS).format(t=chance.choice(names)) for _ in range(chance.randint(0, 2))]
+    for _ in range(chance.randint(1, 2)):
+        inner = f"FROM {chance.choice([*SIZES])} s WHERE {chance.choice(FILTERS).format(t='s')}"
+        one, other, negation = chance.choice(names), chance.choice(names), chance.choice(["", "", "NOT"])
+        subqueries = [
+            f"{one}.link {negation} IN (SELECT s.id {inner})",
+            f"{one}.id {negation} IN (SELECT s.link {inner} GROUP BY 1 HAVING count(*) > 1)",
+            f"{negation} EXISTS (SELECT 1 {inner} AND s.id = {one}.link AND s.n <> {other}.n)",
+        ]
+        tests.append(chance.choice(subqueries))
+    if chance.random() < 0.3:
+        keys = [f"{name}.{column}" for name in names for column in ("id", "link")]
+        chance.shuffle(keys)
+        listed = ", ".join(keys)
+        return f"SELECT {listed} FROM {joined} WHERE {' AND '.join(tests)} ORDER BY {listed} LIMIT 3"
+    sums = ", ".join(f"sum({name}.id), count({name}.tag)" for name in names)
+    return f"SELECT count(*), {sums} FROM {joined} WHERE {' AND '.join(tests)}"
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_random_joins_give_duckdbs_answers(lake, seed):
+    chance = random.Random(seed)
+    tables = [f"CREATE TABLE {name} AS {rows_of(size)}" for name, size in SIZES.items()]
+    queries = [random_query(chance) for _ in range(60)]
+    duck = duckdb.connect()
+    duck.execute(";".join(tables))
+    lake.run("query", ";".join(tables))
+    for query, rows in zip(queries, lake.results(";".join(queries)), strict=True):
+        assert [tuple(row.values()) for row in rows] == duck.execute(query).fetchall(), query
