@@ -107,4 +107,31 @@ def tpch_queries(_turn: int) -> Queries:
     return {f"Q{number}": sql.strip().removesuffix(";") for number, sql in listed}
 
 
-WORKLOADS = [Workload("explore", 30, build_events, explore_queries), Workload("tpch", 0, build_tpch, tpch_queries)]
+def build_shapes(catalog: Catalog) -> None:
+    wide = ", ".join(f"(hash(i, {number}) % {10 ** (1 + number % 6)})::bigint AS c{number}" for number in range(500))
+    logs = """i AS id, (hash(i) % 50000)::bigint AS account, (hash(i, 1) % 1000000)::bigint AS cost,
+        'GET /api/' || md5(i::text)[:20] || '?status=' || (200 + hash(i, 2) % 300) AS line,
+        {'os': 'system ' || hash(i, 3) % 9, 'width': (hash(i, 4) % 4000)::bigint} AS device,
+        range((hash(i, 5) % 5)::bigint) AS flags"""
+    for name, columns, count in (("wide", wide, 100_000), ("logs", logs, 4_000_000)):
+        rows = oracles.duck().execute(f"SELECT {columns} FROM range({count}) r(i)").to_arrow_table()
+        catalog.create_table(("shapes", name), rows.schema).append(rows)
+
+
+def shapes_queries(turn: int) -> Queries:
+    ranked = "SELECT cost, row_number() OVER (PARTITION BY account ORDER BY cost DESC, id) AS place FROM logs"
+    return {
+        "preview": f"SELECT * FROM wide LIMIT {100 + turn}",
+        "3 of 500 columns": f"SELECT c0, sum(c251), max(c499) FROM wide WHERE c251 > {turn} GROUP BY c0 ORDER BY c0",
+        "window": f"SELECT sum(cost) FROM ({ranked}) AS ranked WHERE place <= {3 + turn}",
+        "LIKE": f"SELECT count(*) FROM logs WHERE line LIKE '%ab{turn}%status=404'",
+        "struct": f"SELECT device.os AS os, max(device.width) FROM logs WHERE id > {turn} GROUP BY os ORDER BY os",
+        "list": f"SELECT count(*) FROM logs WHERE flags[{2 + turn}] > 0",
+    }
+
+
+WORKLOADS = [
+    Workload("explore", 30, build_events, explore_queries),
+    Workload("tpch", 0, build_tpch, tpch_queries),
+    Workload("shapes", 0, build_shapes, shapes_queries),
+]

@@ -14,7 +14,7 @@ FILTERS = [
     "coalesce({t}.tag, '') NOT LIKE '%2'",
     "{t}.tag NOT IN ('label number 0', '')",
     "({t}.n < 2 OR {t}.tag = '')",
-    "{t}.n <> 0 AND 12 % {t}.n = 0",
+    "{t}.n < 7 AND 12 % nullif({t}.n, 0) = 0",
     "{t}.id BETWEEN 5 AND 11",
 ]
 
@@ -24,22 +24,42 @@ def rows_of(size):
     return f"SELECT i AS id, nullif(i * 7 % 41, 3) AS link, nullif(i * 5 % 9, 8) AS n, {tag} AS tag FROM range({size}) r(i)"
 
 
+def random_source(chance):
+    table, other = chance.choice([*SIZES]), chance.choice([*SIZES])
+    derived = [
+        f"SELECT link AS id, id AS link, n, tag FROM {table}",
+        f"SELECT id, link, n, tag FROM {table} UNION ALL SELECT link, id, n, tag FROM small",
+        f"SELECT link AS id, max(id) AS link, count(n) AS n, min(tag) AS tag FROM {table} GROUP BY 1",
+        f"SELECT DISTINCT n AS id, link, n, tag FROM {table}",
+        f"FROM {table} ORDER BY link, id LIMIT 20",
+        f"SELECT id, row_number() OVER (PARTITION BY n ORDER BY id) AS link, n, tag FROM {table}",
+        f"SELECT link AS id, n AS link, count(*) AS n, min(tag) AS tag FROM {table} GROUP BY ROLLUP (link, n)",
+        f"SELECT b.id, a.link, b.n, a.tag FROM {table} a JOIN {other} b ON a.id = b.link",
+    ]
+    return f"({chance.choice(derived)})" if chance.random() < 0.3 else table
+
+
 def random_query(chance):
     names = [f"t{number}" for number in range(chance.randint(2, 4))]
-    joined = f"{chance.choice([*SIZES])} t0"
+    joined = f"{random_source(chance)} t0"
     for place, name in enumerate(names[1:], 1):
-        kind = chance.choice(["", "", "", "LEFT"])
-        joined += f" {kind} JOIN {chance.choice([*SIZES])} {name} ON {name}.id = {chance.choice(names[:place])}.link"
-    tests = [chance.choice(FILTERS).format(t=chance.choice(names)) for _ in range(chance.randint(0, 2))]
-    for _ in range(chance.randint(1, 2)):
+        kind = chance.choice(["", "", "", "", "LEFT", "RIGHT", "FULL"])
+        joined += f" {kind} JOIN {random_source(chance)} {name} ON {name}.id = {chance.choice(names[:place])}.link"
+    tests = ["true"] + [chance.choice(FILTERS).format(t=chance.choice(names)) for _ in range(chance.randint(0, 2))]
+    for _ in range(chance.randint(0, 2)):
         inner = f"FROM {chance.choice([*SIZES])} s WHERE {chance.choice(FILTERS).format(t='s')}"
         one, other, negation = chance.choice(names), chance.choice(names), chance.choice(["", "", "NOT"])
         subqueries = [
             f"{one}.link {negation} IN (SELECT s.id {inner})",
             f"{one}.id {negation} IN (SELECT s.link {inner} GROUP BY 1 HAVING count(*) > 1)",
+            f"{one}.n >= (SELECT count(s.n) {inner} AND s.id = {other}.link)",
+            f"({one}.n = 1 OR {one}.link {negation} IN (SELECT s.link {inner}))",
             f"{negation} EXISTS (SELECT 1 {inner} AND s.id = {one}.link AND s.n <> {other}.n)",
         ]
         tests.append(chance.choice(subqueries))
+    if chance.random() < 0.15:
+        low, high = chance.choice(names), chance.choice(names)
+        return f"SELECT min({low}.id), max({high}.link) FROM {joined} WHERE {' AND '.join(tests)}"
     if chance.random() < 0.3:
         keys = [f"{name}.{column}" for name in names for column in ("id", "link")]
         chance.shuffle(keys)
