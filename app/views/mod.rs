@@ -15,7 +15,7 @@ use crate::command::Command;
 use crate::widgets::theme::GUTTER;
 
 /// How often the figures of a running job are drawn.
-pub const PROGRESS_INTERVAL: std::time::Duration = std::time::Duration::from_millis(50);
+pub const PROGRESS_INTERVAL: std::time::Duration = std::time::Duration::from_millis(100);
 
 /// What every view gets.
 pub struct Cx<'a> {

@@ -221,3 +221,11 @@ pub fn sql_preview(ui: &mut Ui, sql: &str) {
         },
     );
 }
+
+/// egui's own has a solid triangle, unlike every other caret here.
+pub fn drop_down(id: &str) -> egui::ComboBox<'static> {
+    egui::ComboBox::from_id_salt(id).icon(|ui, place, _, _| {
+        let color = ui.visuals().weak_text_color();
+        ui.painter().text(place.center(), Align2::CENTER_CENTER, icons::CARET_DOWN, theme::icon(), color);
+    })
+}

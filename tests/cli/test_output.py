@@ -75,6 +75,7 @@ def test_a_script_as_editors_save_it(lake, tmp_path, encoding):
     (tmp_path / "q.sql").write_bytes("-- a; b\r\nSELECT 'é;' AS x;\r\n".encode(encoding))
     assert lake.run("query", "--format", "csv", "-f", tmp_path / "q.sql").stdout.decode() == "x\né;\n"
     assert "save it as UTF-8" in lake.fail("query", stdin="SELECT 'é'".encode("cp1252"))
+    assert "LF or CRLF" in lake.fail("query", stdin=b"SELECT 1 -- one\r+ 1")
 
 
 @pytest.mark.parametrize(

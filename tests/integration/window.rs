@@ -217,3 +217,19 @@ fn an_error_says_where_and_what_was_meant() {
     window.wait_for("There is no column valeu (line 2, column 3)");
     assert!(window.shows("Did you mean value?"));
 }
+
+#[test]
+fn settings_limit_and_clear_the_disk_cache() {
+    let home = tempfile::tempdir().unwrap();
+    let entry = home.path().join("cache/files-1/entry");
+    std::fs::create_dir_all(entry.parent().unwrap()).unwrap();
+    std::fs::write(&entry, [0; 8192]).unwrap();
+    let mut window = Driver::open(home.path(), None);
+    window.click("Settings");
+    window.wait_for("8.0 KiB");
+    window.fill("Cache limit", "2048 MiB");
+    window.click("Set limit");
+    window.wait_until("the new limit", |window| window.value_of("Cache limit") == "2.0 GiB");
+    window.click("Clear cache");
+    window.wait_until("an empty cache", |_| !entry.exists());
+}

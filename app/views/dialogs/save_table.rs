@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use egui::{ComboBox, Ui};
+use egui::Ui;
 use lakelens_core::quantity::counted;
 use lakelens_core::{Connection, LOCAL, Lakelens, Listing, ResultSet, quote_name};
 
@@ -68,7 +68,7 @@ impl SaveTable {
             controls::segmented(ui, &mut self.appends, &[(false, "A new table"), (true, "More rows in a table")])
         });
         controls::form_row(ui, "Connection", |ui| {
-            let menu = ComboBox::from_id_salt("connection")
+            let menu = controls::drop_down("connection")
                 .width(ui.available_width())
                 .selected_text(self.connection.as_str())
                 .show_ui(ui, |ui| {

@@ -1,6 +1,6 @@
 //! The wizard's credentials: AWS keys, typed secrets, and where those are kept.
 
-use egui::{ComboBox, Ui};
+use egui::Ui;
 use lakelens_core::{Connection, Lakelens, Secret, SecretSlot, SecretSource, Secrets};
 
 use crate::state::Remote;
@@ -71,7 +71,7 @@ impl KeysForm {
         };
         form_row(ui, label, |ui| {
             controls::from_right(ui, |ui| {
-                let menu = ComboBox::from_id_salt(label).width(150.0).selected_text(name(source)).show_ui(ui, |ui| {
+                let menu = controls::drop_down(label).width(150.0).selected_text(name(source)).show_ui(ui, |ui| {
                     for choice in [SecretSource::Keychain, SecretSource::Env(String::new()), SecretSource::Prompt] {
                         let is_possible = choice != SecretSource::Keychain || self.has_keychain.value() == Some(&true);
                         let is_chosen = name(&choice) == name(source);

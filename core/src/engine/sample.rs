@@ -71,6 +71,9 @@ pub(super) async fn ensure(caller: &Planner) -> Result<()> {
         return Ok(());
     }
     caller.meter.enter(Phase::PreparingSample);
+    // Waiting on the file takes a thread, of which the one who builds needs some too.
+    static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let _turn = TURN.lock().await;
     let lock_path = staging.folder().join("sample.lock");
     let _lock = runtime::blocking(move || lock_file(&lock_path)).await?;
     if !staging.is_published().await? {

@@ -17,6 +17,9 @@ use crate::error::Result;
 /// Planning and running a query both recurse over its expressions.
 pub(crate) const STACK_BYTES: usize = 64 << 20;
 
+/// Each thread that reads files holds megabytes of the allocator's pages, and fresh pages are slow.
+const BLOCKING_THREADS: usize = 12;
+
 pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
@@ -24,7 +27,12 @@ pub(crate) fn cores() -> usize {
 /// Runs requests, so that busy queries cannot starve them.
 pub(crate) fn io() -> &'static Handle {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-        start(Builder::new_multi_thread().worker_threads(cores().div_ceil(4)).thread_name("lakelens-io"))
+        start(
+            Builder::new_multi_thread()
+                .worker_threads(cores().div_ceil(4))
+                .max_blocking_threads(BLOCKING_THREADS.max(cores()))
+                .thread_name("lakelens-io"),
+        )
     });
     RUNTIME.handle()
 }

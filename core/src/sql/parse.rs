@@ -4,7 +4,7 @@ use ::iceberg::spec::Transform;
 
 use datafusion::sql::sqlparser::keywords::Keyword::{self, *};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::ast::{Ident, Query};
 use super::statement::{Action, ColumnDefinition, CreateTable, Insert, Name, Statement};
@@ -22,9 +22,19 @@ pub(crate) fn parse_script(sql: &str) -> Result<Vec<Statement>> {
     let mut tokens = Tokenizer::new(&super::dialect::Lakelens, sql.trim_start_matches('\u{feff}'))
         .tokenize_with_location()
         .map_err(ParserError::from)?;
+    if let Some(comment) = tokens.iter().find(|token| hides_lines(&token.token)) {
+        return Err(ErrorKind::Invalid
+            .error("A line ends in a lone carriage return, which does not end the comment on it")
+            .hint("Save the script with LF or CRLF line ends.")
+            .at(comment.span.start));
+    }
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     let statements = tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty());
     statements.map(|tokens| parse_statement(tokens.to_vec())).collect()
+}
+
+fn hides_lines(token: &Token) -> bool {
+    matches!(token, Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r'))
 }
 
 fn parse_statement(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {

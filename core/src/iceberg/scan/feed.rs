@@ -194,10 +194,7 @@ impl FeedPlan {
                 let file = Arc::clone(&file);
                 let unit = match file.at_hand(&ranges) {
                     Some(chunks) => futures::future::ok(Unit::row_group(file, columns, chunks, leases)).boxed(),
-                    None => runtime::spawn(runtime::io(), async move {
-                        file.fetch(ranges).await.map(|chunks| Unit::row_group(file, columns, chunks, leases))
-                    })
-                    .boxed(),
+                    None => runtime::spawn(runtime::io(), Unit::fetch(file, columns, ranges, leases)).boxed(),
                 };
                 units.send(unit).ok();
             }

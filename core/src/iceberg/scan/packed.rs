@@ -136,7 +136,7 @@ fn coded(array: &ArrayRef) -> Option<Packed> {
     /// No text has this view, since its length would not fit a buffer.
     const NULL_VIEW: u128 = u128::MAX;
     let (views, nulls) = (array.as_string_view().views(), array.nulls());
-    let (mut seen, mut first_rows) = (HashMap::<u128, u16>::new(), Vec::new());
+    let (mut seen, mut first_rows) = (HashMap::<u128, u16>::with_capacity(TRIAL_ROWS), Vec::new());
     let mut codes = Vec::with_capacity(views.len());
     for (row, &view) in views.iter().enumerate() {
         let view = if nulls.is_some_and(|nulls| nulls.is_null(row)) { NULL_VIEW } else { view };

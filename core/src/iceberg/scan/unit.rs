@@ -11,13 +11,13 @@ use bytes::Bytes;
 use super::columns::{ColumnReader, GroupColumns};
 use super::feed::Lease;
 use super::packed::{Packed, unpack_batch};
-use super::select::{DynamicFilter, Selector};
+use super::select::{DynamicFilter, Selector, Tests};
 use super::{FileTask, Scan};
 use crate::error::{ErrorKind, Result, decoding};
 use crate::iceberg::manifest::ContentFile;
 use crate::iceberg::read::parquet::Footer;
 use crate::iceberg::read::{Batches, Conformer, read_whole};
-use crate::runtime::CacheKey;
+use crate::runtime::{self, CacheKey};
 use crate::storage::Chunk;
 
 /// When no more than one batch in this many has a match, the other columns are decoded only there.
@@ -77,7 +77,7 @@ impl OpenFile {
             .then(|| tail.into_iter().collect())
     }
 
-    pub async fn fetch(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Chunk>> {
+    async fn fetch(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Chunk>> {
         let file = &self.selector.task.file;
         let (stored, first_read) =
             (self.selector.scan.table.file(&file.path, file.size), Footer::first_read_bytes(file));
@@ -123,11 +123,30 @@ pub(super) struct Unit {
 
 impl Unit {
     pub fn row_group(file: Arc<OpenFile>, group: GroupColumns, chunks: Vec<Chunk>, leases: Vec<Arc<Lease>>) -> Self {
-        Self {
-            start: Some(Box::new(move || group_batches(file, Arc::new(group), &chunks))),
-            batches: None,
-            _leases: leases,
+        Self::starting(move || group_batches(file, Arc::new(group), &chunks), leases)
+    }
+
+    /// If the filters' columns are in memory, `ranges` are fetched only once some row has passed.
+    pub async fn fetch(
+        file: Arc<OpenFile>,
+        group: GroupColumns,
+        ranges: Vec<Range<u64>>,
+        leases: Vec<Arc<Lease>>,
+    ) -> Result<Self> {
+        let tests = file.selector.tests()?;
+        if tests.columns.is_empty() || !group.roots(|index| tests.columns.contains(&index)).is_empty() {
+            let chunks = file.fetch(ranges).await?;
+            return Ok(Self::row_group(file, group, chunks, leases));
         }
+        let sifting = Arc::clone(&file);
+        let sifted =
+            runtime::spawn(runtime::cpu(), async move { Sifted::new(sifting, Arc::new(group), &[], tests) }).await?;
+        let chunks = if sifted.is_empty() { Vec::new() } else { file.fetch(ranges).await? };
+        Ok(Self::starting(move || sifted.batches(&chunks), leases))
+    }
+
+    fn starting(start: impl FnOnce() -> Result<Batches> + Send + 'static, leases: Vec<Arc<Lease>>) -> Self {
+        Self { start: Some(Box::new(start)), batches: None, _leases: leases }
     }
 
     pub fn whole(file: Arc<OpenFile>, leases: Vec<Arc<Lease>>) -> Self {
@@ -135,7 +154,7 @@ impl Unit {
             Contents::Whole(bytes) => whole_file_batches(Arc::clone(&file), bytes.clone()),
             _ => group_batches(Arc::clone(&file), Arc::new(GroupColumns::locate(&file, None)?), &[]),
         };
-        Self { start: Some(Box::new(start)), batches: None, _leases: leases }
+        Self::starting(start, leases)
     }
 }
 
@@ -152,46 +171,67 @@ impl Iterator for Unit {
     }
 }
 
-/// Tests the rows on the filters' columns first, and decodes the others only if some row passed.
 fn group_batches(file: Arc<OpenFile>, group: Arc<GroupColumns>, chunks: &[Chunk]) -> Result<Batches> {
     let tests = file.selector.tests()?;
-    let width = file.selector.columns.len();
-    let (early, late): (Vec<_>, Vec<_>) = (0..width).partition(|index| tests.columns.contains(index));
-    let could_skip_decoding = !early.is_empty() && !group.roots(|index| late.contains(&index)).is_empty();
+    Sifted::new(file, group, chunks, tests)?.batches(chunks)
+}
 
-    let mut reader = ColumnReader::new(&file, &group, chunks, early, None)?;
-    let (tested_file, tested_group) = (Arc::clone(&file), Arc::clone(&group));
-    let mut tested: Box<dyn Iterator<Item = Result<_>> + Send> = Box::new((0..group.batches()).map(move |batch| {
-        let (mut arrays, rows) = (vec![None; width], tested_group.batch_rows(batch));
-        reader.read(batch, &mut arrays)?;
-        let mask =
-            tested_file.selector.select(&tests, &arrays, tested_group.first_row + rows.start as u64, rows.len())?;
-        Ok((batch, arrays, mask))
-    }));
+/// A batch's number, its filters' columns, and the rows that passed.
+type Tested = (usize, Vec<Option<Packed>>, Option<BooleanBuffer>);
 
-    let mut only = None;
-    if could_skip_decoding {
-        let mut all: Vec<_> = tested.collect::<Result<_>>()?;
-        let matching: Vec<_> = all
-            .iter()
-            .filter(|(_, _, mask)| mask.as_ref().is_none_or(|mask| mask.count_set_bits() > 0))
-            .map(|(batch, ..)| *batch)
-            .collect();
-        if matching.is_empty() {
+/// A row group tested on the filters' columns. The others are decoded only if some row passed.
+struct Sifted {
+    file: Arc<OpenFile>,
+    group: Arc<GroupColumns>,
+    tested: Box<dyn Iterator<Item = Result<Tested>> + Send>,
+    late_columns: Vec<usize>,
+    /// The batches with a match, if they are few.
+    only: Option<Vec<usize>>,
+}
+
+impl Sifted {
+    fn new(file: Arc<OpenFile>, group: Arc<GroupColumns>, chunks: &[Chunk], tests: Tests) -> Result<Self> {
+        let width = file.selector.columns.len();
+        let (early, late_columns): (Vec<_>, Vec<_>) = (0..width).partition(|index| tests.columns.contains(index));
+        let could_skip_decoding = !early.is_empty() && !group.roots(|index| late_columns.contains(&index)).is_empty();
+
+        let mut reader = ColumnReader::new(&file, &group, chunks, early, None)?;
+        let (tested_file, tested_group) = (Arc::clone(&file), Arc::clone(&group));
+        let tested = (0..group.batches()).map(move |batch| {
+            let (mut arrays, rows) = (vec![None; width], tested_group.batch_rows(batch));
+            reader.read(batch, &mut arrays)?;
+            let mask =
+                tested_file.selector.select(&tests, &arrays, tested_group.first_row + rows.start as u64, rows.len())?;
+            Ok((batch, arrays, mask))
+        });
+        if !could_skip_decoding {
+            return Ok(Self { file, group, tested: Box::new(tested), late_columns, only: None });
+        }
+
+        let mut all: Vec<Tested> = tested.collect::<Result<_>>()?;
+        let has_match = |(.., mask): &Tested| mask.as_ref().is_none_or(|mask| mask.count_set_bits() > 0);
+        let is_sparse = all.iter().filter(|tested| has_match(tested)).count() * SPARSE_RATIO <= all.len();
+        all.retain(|tested| !is_sparse || has_match(tested));
+        let only = is_sparse.then(|| all.iter().map(|(batch, ..)| *batch).collect());
+        Ok(Self { file, group, tested: Box::new(all.into_iter().map(Ok)), late_columns, only })
+    }
+
+    fn is_empty(&self) -> bool {
+        self.only.as_ref().is_some_and(Vec::is_empty)
+    }
+
+    fn batches(self, chunks: &[Chunk]) -> Result<Batches> {
+        if self.is_empty() {
             return Ok(Box::new(std::iter::empty()));
         }
-        if matching.len() * SPARSE_RATIO <= all.len() {
-            all.retain(|(batch, ..)| matching.binary_search(batch).is_ok());
-            only = Some(matching);
-        }
-        tested = Box::new(all.into_iter().map(Ok));
+        let Self { file, group, tested, late_columns, only } = self;
+        let mut reader = ColumnReader::new(&file, &group, chunks, late_columns, only.as_deref())?;
+        Ok(Box::new(tested.map(move |tested| {
+            let (batch, mut arrays, mask) = tested?;
+            reader.read(batch, &mut arrays)?;
+            file.output(&arrays, group.batch_rows(batch).len(), mask)
+        })))
     }
-    let mut reader = ColumnReader::new(&file, &group, chunks, late, only.as_deref())?;
-    Ok(Box::new(tested.map(move |tested| {
-        let (batch, mut arrays, mask) = tested?;
-        reader.read(batch, &mut arrays)?;
-        file.output(&arrays, group.batch_rows(batch).len(), mask)
-    })))
 }
 
 fn whole_file_batches(file: Arc<OpenFile>, bytes: Bytes) -> Result<Batches> {
