@@ -14,7 +14,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from bench import engines
+from bench import engines, scale
 from bench.engines import Answer, Rows, Setting
 from bench.workloads import WORKLOADS, Workload
 from support import oracles, seaweedfs
@@ -110,11 +110,11 @@ def report(workload: Workload, names: list[str], runs: dict[str, list[Answer]]) 
 
 
 def main(chosen: list[str]) -> int:
-    if unknown := set(chosen) - {workload.name for workload in WORKLOADS}:
+    if unknown := set(chosen) - {"scale", *(workload.name for workload in WORKLOADS)}:
         raise SystemExit(f"No such workload: {', '.join(unknown)}")
     data = seaweedfs.cache_folder() / "benchmark-data"
     data.mkdir(parents=True, exist_ok=True)
-    is_right = True
+    is_right = scale.report(data) if "scale" in chosen or not chosen else True
     # DuckDB cannot sign catalog requests for SeaweedFS.
     with seaweedfs.running(data, checks_catalog_keys=False) as server:
         for workload in WORKLOADS:

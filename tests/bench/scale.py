@@ -1,0 +1,74 @@
+"""How Lakelens alone grows with files, deletes and tables. The tables are on the local disk."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from support.forge import Forge, field
+
+ID = field(1, "id", "long")
+ROWS_PER_FILE = 100_000
+
+
+def many_files(folder: Path, count: int) -> None:
+    table = Forge(folder, ID)
+    for start in range(0, count, 1000):
+        table.commit(*(table.parquet([{"id": key}]) for key in range(start, start + 1000)))
+
+
+def many_deletes(folder: Path, count: int) -> None:
+    """Of `2 * count` rows, a quarter are deleted by position and a quarter by key."""
+    table = Forge(folder, ID)
+    for start in range(0, 2 * count, ROWS_PER_FILE):
+        file = table.parquet([{"id": start + row} for row in range(ROWS_PER_FILE)])
+        table.commit(file)
+        keys = [{"id": start + row} for row in range(1, ROWS_PER_FILE, 4)]
+        positions = [(file, row) for row in range(0, ROWS_PER_FILE, 4)]
+        table.commit(table.position_deletes(positions), table.equality_deletes(keys, [1]))
+
+
+def run(home: Path, sql: str) -> tuple[float, int, list[str]]:
+    """A new process's seconds, peak MiB and rows."""
+    command = ["time", "--format=%M", os.environ["LAKELENS_BINARY"], "query", "--format=csv", sql]
+    started = time.perf_counter()
+    done = subprocess.run(command, env=os.environ | {"LAKELENS_HOME": str(home)}, capture_output=True, check=True)
+    return time.perf_counter() - started, int(done.stderr.split()[-1]) >> 10, done.stdout.decode().splitlines()[1:]
+
+
+def report(data: Path) -> bool:
+    """Prints the table. Returns whether every answer was right."""
+    home, verdicts = data / "scale-home", list[bool]()
+
+    def row(label: str, sql: str, is_right: Callable[[list[str]], bool]) -> None:
+        seconds, mebibytes, answers = zip(*(run(home, sql) for _ in range(5)), strict=True)
+        verdicts.extend(map(is_right, answers))
+        print(f"| {label} | {statistics.median(seconds):.3f} | {max(mebibytes)} |")
+
+    def sum_over(build: Callable[[Path, int], None], count: int, expected: int) -> None:
+        folder = data / f"{build.__name__}-{count}"
+        if not (done := folder.with_suffix(".done")).exists():
+            build(folder, count)
+            done.touch()
+        label = f"sum over {count:,} {build.__name__.removeprefix('many_')}"
+        row(label, f"SELECT sum(id) FROM iceberg_scan('{folder}')", lambda rows: rows == [str(expected)])
+
+    print("\n| From process start | Seconds | Peak MiB |\n|---|--:|--:|")
+    row("SELECT 1", "SELECT 1", lambda rows: rows == ["1"])
+    for files in (5_000, 20_000):
+        sum_over(many_files, files, sum(range(files)))
+    for deletes in (250_000, 1_000_000):
+        sum_over(many_deletes, deletes, sum(key for key in range(2 * deletes) if key % 4 > 1))
+
+    run(home, "CREATE SCHEMA IF NOT EXISTS big; CREATE TABLE IF NOT EXISTS big.t0 (id long)")
+    with sqlite3.connect(home / "data" / "lakehouse" / "catalog.db") as catalog:
+        *before, _, location, previous, kind = catalog.execute("SELECT * FROM iceberg_tables").fetchone()
+        copies = [(*before, f"t{number}", location, previous, kind) for number in range(10_000)]
+        catalog.executemany("INSERT OR IGNORE INTO iceberg_tables VALUES (?, ?, ?, ?, ?, ?)", copies)
+    row("SHOW TABLES, 10,000 in `local`", "SHOW TABLES FROM local.big", lambda rows: len(rows) == 10_000)
+    return all(verdicts)
