@@ -39,7 +39,7 @@ pub(crate) fn run(files: &[PathBuf], memory_limit: Option<usize>) -> anyhow::Res
     let (scripts, home) = (files.iter().map(script).collect::<anyhow::Result<Vec<_>>>()?, Home::locate()?);
     let viewport = egui::ViewportBuilder::default()
         .with_app_id("lakelens")
-        .with_inner_size([1280.0, 800.0])
+        .with_inner_size([1360.0, 820.0])
         .with_min_inner_size([860.0, 520.0])
         .with_icon(eframe::icon_data::from_png_bytes(include_bytes!("../assets/icon.png"))?);
     let create = |creation: &eframe::CreationContext| {

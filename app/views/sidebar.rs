@@ -19,7 +19,7 @@ enum Toggle {
 
 pub fn sidebar_ui(ui: &mut Ui, cx: &mut Cx, tree: &mut Tree, shown_table: Option<&TableName>) {
     let colors = palette(ui);
-    Panel::left("sidebar").default_size(248.0).size_range(200.0..=560.0).frame(Frame::new().fill(colors.chrome)).show(
+    Panel::left("sidebar").default_size(288.0).size_range(200.0..=560.0).frame(Frame::new().fill(colors.chrome)).show(
         ui,
         |ui| {
             strip(ui, Panel::top("sidebar title").show_separator_line(false), BAR_HEIGHT, colors.chrome, |ui| {

@@ -67,6 +67,7 @@ def timed(queries: list[str], fetch: Callable[[str], Any], to_rows: Callable[[An
 
 def duckdb_here(setting: Setting) -> list[Answer]:
     duck = oracles.duck(setting.server)
+    duck.execute("SET enable_progress_bar = false")
     if setting.threads:
         duck.execute(f"SET threads = {setting.threads}")
     options = f"ENDPOINT '{setting.server.catalog}', authorization_type 'none', access_delegation_mode 'none'"

@@ -8,7 +8,7 @@ import pytest
 
 @pytest.fixture
 def display():
-    with subprocess.Popen(["Xvfb", "-displayfd", "1", "-screen", "0", "1280x800x24"], stdout=subprocess.PIPE) as xvfb:
+    with subprocess.Popen(["Xvfb", "-displayfd", "1", "-screen", "0", "1440x900x24"], stdout=subprocess.PIPE) as xvfb:
         yield ":" + xvfb.stdout.readline().decode().strip()
         xvfb.terminate()
 

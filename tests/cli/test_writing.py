@@ -131,3 +131,21 @@ def test_losing_a_race_to_create_does_not_touch_the_winners_table(weed, server, 
         weed.connect("c", "--writable", kind="seaweedfs", uri=front.url, warehouse="analytics", s3_endpoint=server.s3)
         assert "already exists" in weed.error(f"CREATE SCHEMA c.{namespace}; CREATE TABLE c.{namespace}.orders (x int)")
     assert catalog.load_table((namespace, "orders")).scan().to_arrow().num_rows == 6
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_local_table_has_the_format_version_asked_for(lake, version):
+    lake.results(f"CREATE TABLE t TBLPROPERTIES ('format-version' = '{version}') AS SELECT 1 AS n")
+    lake.results("INSERT INTO t VALUES (2)")
+    table = oracles.local_catalog(lake.home).load_table("main.t")
+    assert table.format_version == version
+    assert oracles.duck().execute(f"SELECT sum(n) FROM {oracles.scan(table)}").fetchall() == [(3,)]
+    assert "1, 2 or 3" in lake.error("CREATE TABLE u (n int) TBLPROPERTIES ('format-version' = '9')")
+
+
+def test_dropping_a_table_registered_from_elsewhere_keeps_its_files_and_says_so(lake, tmp_path):
+    catalog = oracles.local_catalog(lake.home)
+    catalog.create_namespace("s")
+    catalog.create_table("s.t", oracles.ORDERS.schema, location=str(tmp_path / "outside")).append(oracles.ORDERS)
+    assert "keep its files" in lake.run("query", "DROP TABLE s.t").stderr
+    assert lake.rows(f"SELECT count(*) FROM iceberg_scan('{tmp_path / 'outside'}')") == [(6,)]

@@ -91,6 +91,12 @@ impl LocalCatalog {
         Ok(db.query_row(&sql, [self.name, &table.namespace.join("."), &table.name], |row| row.get(0)).optional()?)
     }
 
+    /// Files that another tool registered from elsewhere are not ours to delete.
+    fn own_folder(&self, metadata_location: &str) -> Option<PathBuf> {
+        let path = disk_path(metadata_location).ok()?;
+        path.ancestors().nth(2).filter(|folder| folder.parent() == Some(&self.warehouse())).map(Path::to_owned)
+    }
+
     fn existing_location(&self, db: &Connection, table: &TableId) -> Result<String> {
         self.metadata_location(db, table)?
             .ok_or_else(|| ErrorKind::NotFound.error(format!("Table {table} does not exist")))
@@ -153,6 +159,10 @@ impl Catalog for LocalCatalog {
                 ErrorKind::Unsupported.error("A local table cannot have a LOCATION: the lakehouse owns its files")
             );
         }
+        if let Some(version) = creation.properties.remove("format-version") {
+            creation.format_version = serde_json::from_str(&version)
+                .map_err(|_| ErrorKind::Invalid.error(format!("format-version is 1, 2 or 3, not {version}")))?;
+        }
         let table = table.clone();
         self.with_database(move |db, this| {
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -207,11 +217,7 @@ impl Catalog for LocalCatalog {
                 &format!("DELETE FROM iceberg_tables WHERE {ONE_TABLE}"),
                 [this.name, &table.namespace.join("."), &table.name],
             )?;
-            // Files that another tool registered from elsewhere are not ours to delete.
-            if let Ok(path) = disk_path(&location)
-                && let Some(folder) =
-                    path.ancestors().nth(2).filter(|folder| folder.parent() == Some(&this.warehouse()))
-            {
+            if let Some(folder) = this.own_folder(&location) {
                 std::fs::remove_dir_all(folder)
                     .map_err(|error| Error::from(error).context(format!("Dropped {table}, but its files remain")))?;
             }
@@ -220,8 +226,9 @@ impl Catalog for LocalCatalog {
         .await
     }
 
-    fn drop_deletes_files(&self) -> bool {
-        true
+    async fn drop_deletes_files(&self, table: &TableId) -> Result<bool> {
+        let table = table.clone();
+        self.with_database(move |db, this| Ok(this.own_folder(&this.existing_location(db, &table)?).is_some())).await
     }
 }
 

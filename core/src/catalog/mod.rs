@@ -73,6 +73,6 @@ pub(crate) trait Catalog: fmt::Debug + Send + Sync {
 
     async fn drop_table(&self, table: &TableId) -> Result<()>;
 
-    /// Whether dropping a table also deletes its files.
-    fn drop_deletes_files(&self) -> bool;
+    /// Whether dropping the table also deletes its files.
+    async fn drop_deletes_files(&self, table: &TableId) -> Result<bool>;
 }

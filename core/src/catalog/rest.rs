@@ -59,6 +59,15 @@ impl RestCatalog {
         Self { client }
     }
 
+    fn owns_files(&self) -> bool {
+        match self.kind() {
+            // S3 Tables drops only with a purge, and SeaweedFS purges whatever it is asked.
+            ConnectionKind::S3Tables | ConnectionKind::SeaweedFs => true,
+            ConnectionKind::Glue => self.client.connection.warehouse.contains("s3tablescatalog"),
+            ConnectionKind::Rest => false,
+        }
+    }
+
     fn kind(&self) -> ConnectionKind {
         self.client.connection.kind
     }
@@ -159,7 +168,7 @@ impl RestCatalog {
 
     /// Glue does not choose a place for a table on plain S3.
     async fn glue_location(&self, table: &TableId) -> Result<Option<String>> {
-        if self.kind() != ConnectionKind::Glue || self.drop_deletes_files() {
+        if self.kind() != ConnectionKind::Glue || self.owns_files() {
             return Ok(None);
         }
         let namespace: Value = self.client.get(self.namespace_url(&table.namespace, "").await?).await?;
@@ -288,17 +297,12 @@ impl Catalog for RestCatalog {
     }
 
     async fn drop_table(&self, table: &TableId) -> Result<()> {
-        let url = format!("{}?purgeRequested={}", self.table_url(table).await?, self.drop_deletes_files());
+        let url = format!("{}?purgeRequested={}", self.table_url(table).await?, self.owns_files());
         self.client.send(Method::DELETE, url, Bytes::new()).await.map(drop)
     }
 
-    fn drop_deletes_files(&self) -> bool {
-        match self.kind() {
-            // S3 Tables drops only with a purge, and SeaweedFS purges whatever it is asked.
-            ConnectionKind::S3Tables | ConnectionKind::SeaweedFs => true,
-            ConnectionKind::Glue => self.client.connection.warehouse.contains("s3tablescatalog"),
-            ConnectionKind::Rest => false,
-        }
+    async fn drop_deletes_files(&self, _: &TableId) -> Result<bool> {
+        Ok(self.owns_files())
     }
 }
 

@@ -125,7 +125,7 @@ impl Executor<'_> {
             found => return Err(wrong_kind(&found?.1)),
         };
         let catalog = attached.for_writing()?;
-        let deletes_files = catalog.drop_deletes_files();
+        let deletes_files = catalog.drop_deletes_files(&table.id).await?;
         if self.runner.drops == Drops::Ask {
             let (reply, answer) = tokio::sync::oneshot::channel();
             self.runner
