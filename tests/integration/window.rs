@@ -233,3 +233,17 @@ fn settings_limit_and_clear_the_disk_cache() {
     window.click("Clear cache");
     window.wait_until("an empty cache", |_| !entry.exists());
 }
+
+#[test]
+fn a_refresh_shows_a_table_that_another_process_made() {
+    let home = tempfile::tempdir().unwrap();
+    let mut window = Driver::open(home.path(), None);
+    window.run("CREATE TABLE first_table AS SELECT 1 AS one");
+    window.click("main");
+    window.wait_for("Expand first_table");
+    let mut other = std::process::Command::new(env!("CARGO_BIN_EXE_lakelens"));
+    other.env("LAKELENS_HOME", home.path()).args(["query", "CREATE TABLE second_table (id int)"]);
+    assert!(other.status().unwrap().success());
+    window.press(Modifiers::NONE, Key::F5);
+    window.wait_for("Expand second_table");
+}
