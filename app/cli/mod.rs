@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
 use lakelens_core::quantity::{bytes, parse_bytes};
-use lakelens_core::{CacheChange, Home, Lakelens};
+use lakelens_core::{Home, Lakelens};
 
 /// Explore Iceberg lakehouses. With no command, opens the window.
 #[derive(Parser)]
@@ -49,12 +49,10 @@ enum Command {
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let outcome = match arguments.command {
-        None => crate::window::run(&arguments.files, arguments.memory_limit),
+        None => crate::window::run(arguments.files, arguments.memory_limit),
         Some(Command::Query(arguments)) => query::run(arguments),
         Some(Command::Connection(command)) => connection::run(*command),
-        Some(Command::Cache { clear, limit }) => {
-            cache(limit.map(|limit| CacheChange::Limit(limit as u64)).or(clear.then_some(CacheChange::Clear)))
-        }
+        Some(Command::Cache { clear, limit }) => cache(clear, limit),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -65,8 +63,12 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn cache(change: Option<CacheChange>) -> anyhow::Result<()> {
-    let usage = open(None)?.cache(change).wait()?;
+fn cache(clears: bool, limit: Option<usize>) -> anyhow::Result<()> {
+    let lakelens = open(None)?;
+    if let Some(limit) = limit {
+        lakelens.change_settings(move |settings| settings.cache_limit_bytes = limit as u64).wait()?;
+    }
+    let usage = lakelens.cache(clears).wait()?;
     println!("{} of {}", bytes(usage.used_bytes), bytes(usage.limit_bytes));
     Ok(())
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
 use lakelens_core::quantity::{bytes, counted, parse_bytes};
-use lakelens_core::{Drops, Error, Format, Job, Output, Progress};
+use lakelens_core::{Caller, Error, Format, Job, Output, Progress, ScriptFile, hide_keys_of, read_script};
 
 const TICK: Duration = Duration::from_millis(100);
 const BAR_STEPS: u64 = 1000;
@@ -42,8 +42,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
             bail!("There is no option {flag}; see --help")
         }
         (Some(sql), _) => sql,
-        (None, Some(path)) => crate::read_script(path)?,
-        (None, None) => crate::decode_script(std::io::stdin()).context("Cannot read standard input")?,
+        (None, Some(path)) => ScriptFile::open(path)?.1,
+        (None, None) => read_script(std::io::stdin()).context("Cannot read standard input")?,
     };
     if arguments.format.is_binary() && std::io::stdout().is_terminal() {
         bail!("{} is not text; redirect standard output to a file", arguments.format.name());
@@ -61,7 +61,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let job = lakelens.run(
         script.as_str(),
         Output::Write(arguments.format, Box::new(Stdout { bar: bar.clone() })),
-        Drops::Allowed,
+        Caller::CommandLine,
     );
     let mut reported = 0;
     loop {
@@ -139,7 +139,13 @@ fn draw(bar: &ProgressBar, progress: &Progress) {
         bytes(progress.bytes_fetched),
         bytes(progress.memory_bytes) + " in memory",
     ];
-    figures.extend((progress.spilled_bytes > 0).then(|| bytes(progress.spilled_bytes) + " spilled"));
+    figures.extend((progress.spilled_bytes > 0).then(|| {
+        format!(
+            "{} spilled in {}",
+            bytes(progress.spilled_bytes),
+            progress.spiller.as_deref().unwrap_or("an earlier step").to_lowercase()
+        )
+    }));
     bar.set_prefix(progress.phase.label());
     bar.set_position((progress.fraction.unwrap_or(0.0) * BAR_STEPS as f32) as u64);
     bar.set_message(figures.join(" · "));
@@ -151,6 +157,9 @@ fn with_excerpt(error: &Error, script: &str) -> anyhow::Error {
     const REACH: usize = 50;
     let excerpt = error.position.and_then(|position| {
         let (line, column) = (script.lines().nth(position.line as usize - 1)?, position.column as usize - 1);
+        if hide_keys_of(script, line) != line {
+            return None;
+        }
         let skipped = column.saturating_sub(REACH);
         let shown: String =
             line.chars().skip(skipped).take(2 * REACH).map(|c| if c.is_control() { ' ' } else { c }).collect();

@@ -44,3 +44,28 @@ impl<T: Send + 'static> Remote<T> {
         self.error.as_ref()
     }
 }
+
+/// A remote value that follows a question: a new question replaces it.
+pub struct Keyed<K, T>(Option<K>, Remote<T>);
+
+impl<K, T> Default for Keyed<K, T> {
+    fn default() -> Self {
+        Self(None, Remote::default())
+    }
+}
+
+impl<K: PartialEq, T: Send + 'static> Keyed<K, T> {
+    pub fn get(&mut self, key: K, ask: impl FnOnce(&K) -> Task<T>) -> &Remote<T> {
+        if self.0.as_ref() != Some(&key) {
+            self.1 = Remote::new(ask(&key));
+            self.0 = Some(key);
+        }
+        self.1.poll();
+        &self.1
+    }
+
+    /// The last answer, whatever was asked.
+    pub fn value(&self) -> Option<&T> {
+        self.1.value()
+    }
+}

@@ -1,23 +1,13 @@
 //! The open tabs: queries, and tables.
 
-use lakelens_core::{Lakelens, TableInfo, TableName};
+use lakelens_core::{Caller, Lakelens, SavedTab, ScriptFile, TableName};
 
-use super::{Remote, Run};
-use crate::widgets::editor::Editor;
+use super::{QueryTab, Run, Scope, Shown, TableTab};
 
-pub struct QueryTab {
-    pub editor: Editor,
-    /// Once the text changes, the last error's position no longer points into it.
-    pub is_edited_since_run: bool,
-}
-
-pub struct TableTab {
-    pub name: TableName,
-    pub info: Remote<TableInfo>,
-}
+const CLOSED_TABS_KEPT: usize = 20;
 
 pub enum Content {
-    Query(QueryTab),
+    Query(Box<QueryTab>),
     Table(Box<TableTab>),
 }
 
@@ -25,7 +15,7 @@ pub struct Tab {
     pub id: egui::Id,
     pub title: String,
     pub content: Content,
-    /// The query's last run, or the table's preview.
+    /// The query's last run, or the rows of the inspector's section.
     pub run: Option<Run>,
 }
 
@@ -34,26 +24,44 @@ impl Tab {
         self.run.as_ref().is_some_and(Run::is_running)
     }
 
+    pub fn is_writing(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.job.is_writing())
+    }
+
+    pub fn query(&mut self) -> Option<&mut QueryTab> {
+        if let Content::Query(query) = &mut self.content { Some(query) } else { None }
+    }
+
+    pub fn shown(&mut self) -> Option<&mut Shown> {
+        self.run.as_mut()?.shown.as_mut()
+    }
+
+    pub fn saved(&self) -> Option<SavedTab> {
+        if let Content::Query(query) = &self.content { Some(query.saved(&self.title)) } else { None }
+    }
+
     /// Runs the query, or reads the table again.
-    pub fn start(&mut self, lakelens: &Lakelens) {
+    pub fn start(&mut self, lakelens: &Lakelens, scope: Scope) {
         let is_running = self.is_running();
         match &mut self.content {
             // Starting again would cancel a write that the user may want.
             Content::Query(_) if is_running => {}
             Content::Query(query) => {
-                query.is_edited_since_run = false;
-                self.run = Some(Run::start(lakelens, query.editor.script()));
+                self.run = Some(Run::start(lakelens, query.script_to_run(scope), Caller::User, self.run.take()))
             }
-            Content::Table(table) => table.info.load(lakelens.describe(table.name.clone())),
+            Content::Table(table) => table.reload(lakelens),
         }
     }
 
     /// See [`Run::poll`].
     pub fn poll(&mut self, lakelens: &Lakelens) -> Vec<String> {
-        if let Content::Table(table) = &mut self.content
-            && table.info.poll()
-        {
-            self.run = table.info.value().map(|info| Run::start(lakelens, info.preview_sql.clone()));
+        if let Content::Table(table) = &mut self.content {
+            table.info.poll();
+            table.layout.as_mut().map(super::Remote::poll);
+            if table.section_sql() != table.shown_sql && !table.info.is_pending() {
+                table.shown_sql = table.section_sql();
+                self.run = table.section_sql().map(|sql| Run::start(lakelens, sql, Caller::View, None));
+            }
         }
         self.run.as_mut().map(|run| run.poll(lakelens)).unwrap_or_default()
     }
@@ -65,12 +73,17 @@ pub struct Tabs {
     pub all: Vec<Tab>,
     pub active: usize,
     opened: usize,
-    untitled: usize,
+    closed: Vec<SavedTab>,
 }
 
 impl Tabs {
     pub fn current(&mut self) -> &mut Tab {
         &mut self.all[self.active]
+    }
+
+    pub fn select(&mut self, index: usize) {
+        self.active = index.min(self.all.len() - 1);
+        self.current().query().into_iter().for_each(|query| query.editor.wants_focus = true);
     }
 
     fn open(&mut self, title: String, content: Content) {
@@ -79,29 +92,44 @@ impl Tabs {
         self.all.push(Tab { id: egui::Id::unique(("tab", self.opened)), title, content, run: None });
     }
 
-    pub fn open_query(&mut self, title: Option<String>, sql: String) {
-        let title = title.unwrap_or_else(|| {
-            self.untitled += 1;
-            format!("Query {}", self.untitled)
-        });
-        self.open(title, Content::Query(QueryTab { editor: Editor::new(sql), is_edited_since_run: false }));
+    pub fn restore(&mut self, saved: SavedTab) {
+        self.open(saved.title.clone(), Content::Query(Box::new(QueryTab::new(saved))));
+    }
+
+    pub fn open_query(&mut self, sql: String) {
+        let title =
+            (1..).map(|number| format!("Query {number}")).find(|title| self.all.iter().all(|tab| tab.title != *title));
+        self.restore(SavedTab::new(title.unwrap_or_default(), sql, None));
+    }
+
+    pub fn open_script(&mut self, file: ScriptFile, text: String) {
+        let has_file = |tab: &mut Tab| {
+            tab.query().and_then(|query| query.file.as_ref()).is_some_and(|open| open.path == file.path)
+        };
+        match self.all.iter_mut().position(has_file) {
+            Some(index) => self.select(index),
+            None => self.restore(SavedTab::new(file.name(), text, Some(file))),
+        }
     }
 
     pub fn open_table(&mut self, lakelens: &Lakelens, name: TableName) {
         match self.all.iter().position(|tab| matches!(&tab.content, Content::Table(table) if table.name == name)) {
             Some(index) => self.active = index,
-            None => {
-                self.open(name.id.name.clone(), Content::Table(Box::new(TableTab { name, info: Remote::default() })))
-            }
+            None => self.open(name.id.name.clone(), Content::Table(Box::new(TableTab::new(name)))),
         }
-        self.current().start(lakelens);
+        self.current().start(lakelens, Scope::All);
     }
 
     pub fn close(&mut self, index: usize) {
-        self.all.remove(index);
+        self.closed.extend(self.all.remove(index).saved());
+        self.closed.drain(..self.closed.len().saturating_sub(CLOSED_TABS_KEPT));
         if self.all.is_empty() {
-            self.open_query(None, String::new());
+            self.open_query(String::new());
         }
-        self.active = (self.active - usize::from(index < self.active)).min(self.all.len() - 1);
+        self.select(self.active - usize::from(index < self.active));
+    }
+
+    pub fn reopen(&mut self) {
+        self.closed.pop().into_iter().for_each(|saved| self.restore(saved));
     }
 }

@@ -1,12 +1,12 @@
 //! The tab strip at the top, and the status bar at the bottom.
 
 use egui::{Align, Panel, Rect, RichText, Role, ScrollArea, Sense, Stroke, StrokeKind, Theme, Ui, WidgetInfo, vec2};
-use lakelens_core::quantity::bytes;
+use lakelens_core::quantity::{bytes, grouped};
 use lakelens_core::{Connection, quote_name};
 
 use super::{Cx, strip};
 use crate::command::Command;
-use crate::state::{Content, Tab, Tabs};
+use crate::state::{Content, Shown, Tab, Tabs};
 use crate::widgets::controls::{from_right, icon_button, icon_button_at, paint_line};
 use crate::widgets::icons;
 use crate::widgets::theme::{self, BAR_HEIGHT, CONTROL_HEIGHT, RADIUS, palette};
@@ -14,21 +14,26 @@ use crate::widgets::theme::{self, BAR_HEIGHT, CONTROL_HEIGHT, RADIUS, palette};
 pub fn tabs_ui(ui: &mut Ui, cx: &mut Cx, tabs: &Tabs) {
     strip(ui, Panel::top("tabs"), BAR_HEIGHT, palette(ui).chrome, |ui| {
         ui.spacing_mut().item_spacing.x = 4.0;
-        let width = ui.available_width() - 3.0 * CONTROL_HEIGHT - 20.0;
+        let width = ui.available_width() - 6.0 * CONTROL_HEIGHT - 36.0;
         ScrollArea::horizontal().max_width(width).show(ui, |ui| {
             for (index, tab) in tabs.all.iter().enumerate() {
                 tab_ui(ui, cx, tab, index, index == tabs.active);
             }
         });
-        cx.on_click(icon_button(ui, icons::PLUS, "New query"), || Command::NewTab);
+        cx.command_button(ui, icons::PLUS, "New query");
         from_right(ui, |ui| {
-            cx.on_click(icon_button(ui, icons::SETTINGS, "Settings"), || Command::Settings);
+            cx.command_button(ui, icons::SETTINGS, "Settings");
             let (icon, label) = if ui.ctx().theme() == Theme::Dark {
                 (icons::SUN, "Use the light theme")
             } else {
                 (icons::MOON, "Use the dark theme")
             };
             cx.on_click(icon_button(ui, icon, label), || Command::ToggleTheme);
+            for (icon, name) in
+                [(icons::COMMANDS, "Commands"), (icons::HISTORY, "History…"), (icons::SEARCH, "Go to table…")]
+            {
+                cx.command_button(ui, icon, name);
+            }
         });
     });
 }
@@ -73,15 +78,27 @@ fn tab_ui(ui: &mut Ui, cx: &mut Cx, tab: &Tab, index: usize, is_active: bool) {
         if is_active { colors.text } else { colors.muted },
     );
     let close = Rect::from_center_size(rect.right_center() - vec2(15.0, 0.0), vec2(18.0, 18.0));
-    if icon_button_at(ui, close, tab.id.with("close"), icons::CLOSE, &format!("Close {}", tab.title)).clicked()
+    let is_unsaved =
+        matches!(&tab.content, Content::Query(query) if query.has_unsaved_edits()) && !ui.rect_contains_pointer(rect);
+    if is_unsaved {
+        ui.painter().circle_filled(close.center(), 3.5, colors.muted);
+    }
+    if icon_button_at(
+        ui,
+        close,
+        tab.id.with("close"),
+        if is_unsaved { "" } else { icons::CLOSE },
+        &format!("Close {}", tab.title),
+    )
+    .clicked()
         || response.middle_clicked()
     {
-        cx.commands.push(Command::CloseTab(index));
+        cx.commands.push(Command::CloseTab(Some(index)));
     }
     cx.on_click(response, || Command::SelectTab(index));
 }
 
-pub fn status_ui(ui: &mut Ui, cx: &Cx, connections: &[Connection]) {
+pub fn status_ui(ui: &mut Ui, cx: &Cx, connections: &[Connection], shown: Option<&mut Shown>) {
     strip(ui, Panel::bottom("status"), 26.0, palette(ui).chrome, |ui| {
         ui.spacing_mut().item_spacing.x = 18.0;
         let item = |ui: &mut Ui, text: String| ui.label(RichText::new(text).small().color(palette(ui).muted));
@@ -94,7 +111,21 @@ pub fn status_ui(ui: &mut Ui, cx: &Cx, connections: &[Connection]) {
         item(ui, if is_read_only { "Read-only" } else { "Writable" }.into());
         from_right(ui, |ui| {
             item(ui, format!("Memory limit {}", bytes(cx.lakelens.memory_limit())));
-            item(ui, format!("Time zone {}", cx.lakelens.time_zone())).on_hover_text("SET TIME ZONE changes it.");
+            item(ui, format!("Time zone {}", cx.lakelens.time_zone()))
+                .on_hover_text("Settings or SET TIME ZONE changes it.");
+            if let Some((cells, totals)) = shown.and_then(|shown| shown.totals(cx.lakelens)) {
+                let sum = totals
+                    .and_then(|totals| totals.sum.as_ref())
+                    .map(|sum| format!("   Sum {sum}"))
+                    .unwrap_or_default();
+                let count = totals.map(|totals| format!("   Count {}", grouped(totals.count))).unwrap_or_default();
+                ui.label(
+                    RichText::new(format!("{} selected{count}{sum}", grouped(cells)))
+                        .font(theme::strong(11.5))
+                        .color(palette(ui).accent),
+                )
+                .on_hover_text("The count leaves out NULLs");
+            }
         });
     });
 }

@@ -2,28 +2,60 @@
 
 pub mod bars;
 pub mod dialogs;
+mod find_bar;
 pub mod query;
 mod results;
 mod run_strip;
 pub mod sidebar;
 pub mod table;
+pub mod toast;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use egui::{Color32, Frame, Margin, Panel, Ui};
 use lakelens_core::Lakelens;
 
-use crate::command::Command;
+use crate::command::{Command, NAMED, keys_of};
+use crate::widgets::controls;
 use crate::widgets::theme::GUTTER;
-
-/// How often the figures of a running job are drawn.
-pub const PROGRESS_INTERVAL: std::time::Duration = std::time::Duration::from_millis(100);
 
 /// What every view gets.
 pub struct Cx<'a> {
     pub lakelens: &'a Lakelens,
     pub commands: &'a mut Vec<Command>,
+    /// Of panels, kept between launches.
+    pub sizes: &'a mut BTreeMap<String, f32>,
+    /// How often the figures of a running job are drawn.
+    pub progress_interval: Duration,
 }
 
 impl Cx<'_> {
+    /// An icon for the command with this name, which also tells its keys.
+    fn command_button(&mut self, ui: &mut Ui, icon: &str, name: &str) {
+        let button =
+            controls::icon_button(ui, icon, name).on_hover_text(egui::RichText::new(keys_of(ui.ctx(), name)).weak());
+        self.commands.extend(
+            NAMED.into_iter().filter(|(known, ..)| button.clicked() && *known == name).map(|(.., command)| command),
+        );
+    }
+
+    /// Shows a panel at the size it last had along `axis`.
+    fn remembered(
+        &mut self,
+        ui: &mut Ui,
+        panel: Panel,
+        (name, axis): (&str, usize),
+        default: f32,
+        contents: impl FnOnce(&mut Ui, &mut Self),
+    ) {
+        let size = self.sizes.get(name).copied().unwrap_or(default);
+        let shown = panel.default_size(size).show(ui, |ui| contents(ui, self)).response.rect.size()[axis];
+        if ui.input(|input| input.pointer.any_down()) && (shown - size).abs() > 1.0 {
+            self.sizes.insert(name.into(), shown);
+        }
+    }
+
     fn on_click(&mut self, response: egui::Response, command: impl FnOnce() -> Command) {
         if response.clicked() {
             self.commands.push(command());

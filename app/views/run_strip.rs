@@ -5,7 +5,7 @@ use lakelens_core::quantity::{bytes, counted, duration, grouped};
 use lakelens_core::{ErrorKind, Lakelens, Progress};
 
 use crate::state::Run;
-use crate::widgets::controls::{from_right, paint_bar};
+use crate::widgets::controls::{from_left, from_right, paint_bar};
 use crate::widgets::icons;
 use crate::widgets::theme::{self, palette};
 
@@ -18,7 +18,7 @@ pub fn run_strip_ui(ui: &mut Ui, lakelens: &Lakelens, run: &Run) {
             ui,
             icons::PASSED,
             colors.accent,
-            &run.shown.as_ref().map_or("Done".into(), |shown| counted(shown.result.rows(), "row")),
+            &run.shown.as_ref().map_or("Done".into(), |shown| counted(shown.original.rows(), "row")),
         ),
         Some(Err(error)) if error.kind == ErrorKind::Cancelled => {
             headline(ui, icons::SKIPPED, colors.muted, "Cancelled")
@@ -27,7 +27,7 @@ pub fn run_strip_ui(ui: &mut Ui, lakelens: &Lakelens, run: &Run) {
     }
     from_right(ui, |ui| {
         memory_ui(ui, lakelens.memory_limit(), run, &progress);
-        ui.with_layout(egui::Layout::left_to_right(egui::Align::Center), |ui| {
+        from_left(ui, |ui| {
             ui.add(
                 Label::new(RichText::new(figures(&progress, run.is_running())).size(12.0).color(colors.muted))
                     .truncate(),
@@ -91,9 +91,10 @@ fn memory_ui(ui: &mut Ui, limit: u64, run: &Run, progress: &Progress) {
             .as_ref()
             .and_then(|room| room.value())
             .map(|free| format!(", {} free", bytes(free.saturating_sub(progress.spilled_bytes))));
+        let spiller = progress.spiller.as_ref().map(|name| format!(" in {}", name.to_lowercase())).unwrap_or_default();
         let text = match run.is_running() {
-            true => format!("Spilling {}{}", bytes(progress.spilled_bytes), free.unwrap_or_default()),
-            false => format!("Spilled {}", bytes(progress.spilled_bytes)),
+            true => format!("Spilling {}{spiller}{}", bytes(progress.spilled_bytes), free.unwrap_or_default()),
+            false => format!("Spilled {}{spiller}", bytes(progress.spilled_bytes)),
         };
         ui.add_space(6.0);
         ui.label(RichText::new(text).font(theme::strong(12.0)).color(colors.warning))

@@ -17,51 +17,51 @@ enum Toggle {
     Table(Branch, String),
 }
 
+pub fn filter_id() -> egui::Id {
+    egui::Id::unique("tree filter")
+}
+
 pub fn sidebar_ui(ui: &mut Ui, cx: &mut Cx, tree: &mut Tree, shown_table: Option<&TableName>) {
     let colors = palette(ui);
-    Panel::left("sidebar").default_size(288.0).size_range(200.0..=560.0).frame(Frame::new().fill(colors.chrome)).show(
-        ui,
-        |ui| {
-            strip(ui, Panel::top("sidebar title").show_separator_line(false), BAR_HEIGHT, colors.chrome, |ui| {
-                ui.label(RichText::new("Catalogs").font(theme::strong(14.0)));
-                from_right(ui, |ui| {
-                    ui.spacing_mut().item_spacing.x = 0.0;
-                    cx.on_click(icon_button(ui, icons::PLUS, "New connection"), || Command::NewConnection);
-                    cx.on_click(icon_button(ui, icons::REFRESH, "Refresh all"), || Command::Refresh(None));
-                });
+    let panel = Panel::left("sidebar").size_range(200.0..=560.0).frame(Frame::new().fill(colors.chrome));
+    cx.remembered(ui, panel, ("sidebar width", 0), 272.0, |ui, cx| {
+        strip(ui, Panel::top("sidebar title").show_separator_line(false), BAR_HEIGHT, colors.chrome, |ui| {
+            ui.label(RichText::new("Catalogs").font(theme::strong(14.0)));
+            from_right(ui, |ui| {
+                ui.spacing_mut().item_spacing.x = 0.0;
+                cx.on_click(icon_button(ui, icons::PLUS, "New connection"), || Command::NewConnection);
+                cx.on_click(icon_button(ui, icons::REFRESH, "Refresh all"), || Command::Refresh(None));
             });
-            if tree.connections.value().is_some_and(Vec::is_empty) {
-                Panel::bottom("first connection").resizable(false).frame(Frame::new().inner_margin(GUTTER)).show(
-                    ui,
-                    |ui| {
-                        controls::muted(ui, "Browse Amazon S3 Tables, Glue, SeaweedFS or any Iceberg REST catalog.");
-                        cx.on_click(controls::button(ui, icons::CLOUD, "Connect a catalog…"), || {
-                            Command::NewConnection
-                        });
-                    },
-                );
-            }
-            Frame::new().inner_margin(Margin::symmetric(GUTTER as i8, 0)).show(ui, |ui| {
-                let search = RichText::new(format!("{} ", icons::SEARCH)).color(colors.faint);
-                ui.add(controls::line_edit(&mut tree.filter, "Filter tables").prefix(search))
-                    .accessible_name("Filter tables");
-                tree.connections.error().into_iter().for_each(|error| controls::error_notice(ui, error));
-            });
+        });
+        if tree.connections.value().is_some_and(Vec::is_empty) {
+            Panel::bottom("first connection").resizable(false).frame(Frame::new().inner_margin(GUTTER)).show(
+                ui,
+                |ui| {
+                    controls::muted(ui, "Browse Amazon S3 Tables, Glue, SeaweedFS or any Iceberg REST catalog.");
+                    cx.on_click(controls::button(ui, icons::CLOUD, "Connect a catalog…"), || Command::NewConnection);
+                },
+            );
+        }
+        Frame::new().inner_margin(Margin::symmetric(GUTTER as i8, 0)).show(ui, |ui| {
+            let search = RichText::new(format!("{} ", icons::SEARCH)).color(colors.faint);
+            ui.add(controls::line_edit(&mut tree.filter, "Filter tables").id(filter_id()).prefix(search))
+                .accessible_name("Filter tables");
+            tree.connections.error().into_iter().for_each(|error| controls::error_notice(ui, error));
+        });
 
-            let (rows, mut toggled) = (tree.rows(), None);
-            ui.spacing_mut().item_spacing.y = 0.0;
-            ScrollArea::vertical().auto_shrink(false).show_rows(ui, ROW_HEIGHT, rows.len(), |ui, visible| {
-                for row in &rows[visible] {
-                    toggled = row_ui(ui, cx, row, shown_table).or(toggled.take());
-                }
-            });
-            match toggled {
-                Some(Toggle::Branch(branch)) => tree.toggle(cx.lakelens, branch),
-                Some(Toggle::Table(parent, name)) => tree.toggle_table(cx.lakelens, parent, name),
-                None => {}
+        let (rows, mut toggled) = (tree.rows(), None);
+        ui.spacing_mut().item_spacing.y = 0.0;
+        ScrollArea::vertical().auto_shrink(false).show_rows(ui, ROW_HEIGHT, rows.len(), |ui, visible| {
+            for row in &rows[visible] {
+                toggled = row_ui(ui, cx, row, shown_table).or(toggled.take());
             }
-        },
-    );
+        });
+        match toggled {
+            Some(Toggle::Branch(branch)) => tree.toggle(cx.lakelens, branch),
+            Some(Toggle::Table(parent, name)) => tree.toggle_table(cx.lakelens, parent, name),
+            None => {}
+        }
+    });
 }
 
 fn row_ui(ui: &mut Ui, cx: &mut Cx, row: &Row, shown_table: Option<&TableName>) -> Option<Toggle> {
@@ -96,6 +96,9 @@ fn row_ui(ui: &mut Ui, cx: &mut Cx, row: &Row, shown_table: Option<&TableName>) 
             if matches!(row.node, Node::Column(_)) { format!("{label} {detail}") } else { label.into() },
         )
     });
+    if response.gained_focus() {
+        ui.scroll_to_rect(outer.expand2(vec2(0.0, ROW_HEIGHT)), None);
+    }
     let rect = outer.shrink2(vec2(6.0, 0.0));
     let is_shown = matches!(&row.node, Node::Table { parent, name, .. } if shown_table == Some(&parent.table(name)));
     if is_shown || (!is_plain && (response.hovered() || response.has_focus())) {

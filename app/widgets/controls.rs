@@ -1,6 +1,6 @@
 //! Buttons, fields and notices in the house style. Each has an accessible name.
 
-use egui::text::{LayoutJob, TextWrapping};
+use egui::text::{CCursor, CCursorRange, LayoutJob, TextWrapping};
 use egui::{
     Align, Align2, Button, Color32, FontId, Frame, Label, Layout, Margin, Rect, Response, RichText, Role, Sense,
     Stroke, TextEdit, Ui, WidgetInfo, vec2,
@@ -33,8 +33,16 @@ pub fn danger_button(ui: &mut Ui, label: &str) -> Response {
 fn filled_button(ui: &mut Ui, icon: &str, label: &str, fill: Color32) -> Response {
     let text = RichText::new(captioned(icon, label)).font(theme::strong(13.0)).color(palette(ui).on_accent);
     let response = ui.add(Button::new(text).fill(fill).stroke(Stroke::new(1.0, fill)));
-    if response.hovered() || response.has_focus() {
+    if response.hovered() {
         ui.painter().rect_filled(response.rect, RADIUS, palette(ui).on_accent.gamma_multiply(0.12));
+    }
+    if response.has_focus() {
+        ui.painter().rect_stroke(
+            response.rect.expand(2.0),
+            RADIUS + 2,
+            Stroke::new(1.5, fill),
+            egui::StrokeKind::Outside,
+        );
     }
     named(response, label)
 }
@@ -43,6 +51,18 @@ fn filled_button(ui: &mut Ui, icon: &str, label: &str, fill: Color32) -> Respons
 pub fn icon_button(ui: &mut Ui, icon: &str, label: &str) -> Response {
     let (rect, response) = ui.allocate_exact_size(vec2(CONTROL_HEIGHT, CONTROL_HEIGHT), Sense::click());
     paint_icon_button(ui, rect, response, icon, theme::icon(), label)
+}
+
+/// An [`icon_button`] that stays lit while it is on. Returns whether it was switched.
+pub fn toggle_button(ui: &mut Ui, icon: &str, label: &str, is_on: &mut bool) -> bool {
+    let below = ui.painter().add(egui::Shape::Noop);
+    let response = icon_button(ui, icon, label);
+    *is_on ^= response.clicked();
+    if *is_on {
+        ui.painter().set(below, egui::Shape::rect_filled(response.rect, RADIUS, palette(ui).selection));
+    }
+    response.widget_info(|| WidgetInfo::selected(Role::Button, true, *is_on, label));
+    response.clicked()
 }
 
 /// A small [`icon_button`] inside a row or a tab.
@@ -72,6 +92,14 @@ pub fn field(ui: &mut Ui, label: &str, text: &mut String, hint: &str) -> Respons
 
 pub fn line_edit<'a>(text: &'a mut String, hint: &str) -> TextEdit<'a> {
     TextEdit::singleline(text).hint_text(hint.to_owned()).margin(Margin::symmetric(8, 6)).desired_width(f32::INFINITY)
+}
+
+/// So that typing replaces what the field holds.
+pub fn focus_and_select(ui: &Ui, field: &Response, text: &str) {
+    let mut state = TextEdit::load_state(ui.ctx(), field.id).unwrap_or_default();
+    state.cursor.set_char_range(Some(CCursorRange::two(CCursor::new(0), CCursor::new(text.chars().count()))));
+    state.store(ui.ctx(), field.id);
+    field.request_focus();
 }
 
 /// A text field with a menu of known values beside it, when there are any.
@@ -113,6 +141,11 @@ pub fn from_right<R>(ui: &mut Ui, controls: impl FnOnce(&mut Ui) -> R) -> R {
     ui.with_layout(Layout::right_to_left(Align::Center), controls).inner
 }
 
+/// Inside [`from_right`], fills the room that is left.
+pub fn from_left<R>(ui: &mut Ui, controls: impl FnOnce(&mut Ui) -> R) -> R {
+    ui.with_layout(Layout::left_to_right(Align::Center), controls).inner
+}
+
 /// A row of choices, of which one is lit. Returns whether the choice changed.
 pub fn segmented<T: PartialEq + Copy>(ui: &mut Ui, value: &mut T, choices: &[(T, &str)]) -> bool {
     let (colors, before) = (palette(ui), *value);
@@ -142,6 +175,16 @@ pub fn segmented<T: PartialEq + Copy>(ui: &mut Ui, value: &mut T, choices: &[(T,
 
 pub fn muted(ui: &mut Ui, text: impl Into<String>) -> Response {
     ui.label(RichText::new(text).color(palette(ui).muted))
+}
+
+/// The start of `text`, with its line breaks and other controls made harmless.
+pub fn one_line(text: &str, max_chars: usize) -> String {
+    let harmless = |character: char| match character {
+        '\n' => '↵',
+        control if control.is_control() => ' ',
+        other => other,
+    };
+    text.chars().take(max_chars).map(harmless).collect()
 }
 
 /// Paints one line inside `rect`, ending in an ellipsis if it does not fit. Returns its width.

@@ -4,5 +4,7 @@ pub mod controls;
 pub mod editor;
 pub mod grid;
 pub mod icons;
+pub mod plot;
 mod scroll_bar;
+pub mod surfaces;
 pub mod theme;

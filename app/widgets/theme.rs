@@ -38,6 +38,8 @@ pub struct Palette {
     pub function: Color32,
     pub string: Color32,
     pub backdrop: Color32,
+    /// For the lines and bars of a chart.
+    pub series: [Color32; 8],
 }
 
 const fn rgb(hex: u32) -> Color32 {
@@ -65,6 +67,16 @@ const DARK: Palette = Palette {
     function: rgb(0xd2a8ff),
     string: rgb(0x8fd9a8),
     backdrop: Color32::from_black_alpha(150),
+    series: [
+        rgb(0x3ccfbc),
+        rgb(0x82b1ff),
+        rgb(0xf2b84b),
+        rgb(0xd2a8ff),
+        rgb(0xf8807c),
+        rgb(0xa3d977),
+        rgb(0xf59ac8),
+        rgb(0x9ba6b5),
+    ],
 };
 
 const LIGHT: Palette = Palette {
@@ -88,6 +100,16 @@ const LIGHT: Palette = Palette {
     function: rgb(0x7c3aad),
     string: rgb(0x177a3e),
     backdrop: Color32::from_black_alpha(70),
+    series: [
+        rgb(0x14998e),
+        rgb(0x3a6fd8),
+        rgb(0xd98a0b),
+        rgb(0x8d52c2),
+        rgb(0xd9534d),
+        rgb(0x5f9e2f),
+        rgb(0xd1579b),
+        rgb(0x667285),
+    ],
 };
 
 pub fn palette(ui: &Ui) -> &'static Palette {
@@ -144,6 +166,15 @@ pub fn install(ctx: &Context) {
     ctx.set_fonts(fonts);
     ctx.style_mut_of(Theme::Dark, |style| apply(style, &DARK));
     ctx.style_mut_of(Theme::Light, |style| apply(style, &LIGHT));
+}
+
+pub fn follow(ctx: &Context, settings: &lakelens_core::Settings) {
+    ctx.set_theme(match settings.theme {
+        lakelens_core::Theme::System => egui::ThemePreference::System,
+        lakelens_core::Theme::Light => egui::ThemePreference::Light,
+        lakelens_core::Theme::Dark => egui::ThemePreference::Dark,
+    });
+    ctx.set_zoom_factor(settings.zoom.clamp(0.5, 3.0));
 }
 
 fn apply(style: &mut Style, colors: &Palette) {

@@ -69,6 +69,12 @@ impl Error {
         self
     }
 
+    /// The name that the hint says was meant, when the error also says where.
+    pub fn suggestion(&self) -> Option<&str> {
+        self.position?;
+        self.hint.as_ref()?.strip_prefix("Did you mean ")?.strip_suffix('?')
+    }
+
     /// Sets the position, unless a more exact one is already known.
     pub(crate) fn at(mut self, location: Location) -> Self {
         if self.position.is_none() && location.line > 0 {

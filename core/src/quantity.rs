@@ -35,3 +35,12 @@ pub fn parse_bytes(text: &str) -> Result<usize, String> {
     let size = text.parse::<bytesize::ByteSize>().ok().and_then(|size| usize::try_from(size.0).ok());
     size.ok_or_else(|| "expected a size such as 512MiB or 2GB".into())
 }
+
+/// An instant on the clock of `zone`, such as `2026-03-01 14:05:09`.
+pub fn instant(milliseconds: i64, zone: &str) -> String {
+    let time = chrono::DateTime::from_timestamp_millis(milliseconds).unwrap_or_default();
+    let local = zone
+        .parse::<arrow::array::timezone::Tz>()
+        .map_or(time.naive_utc(), |zone| time.with_timezone(&zone).naive_local());
+    local.format("%Y-%m-%d %H:%M:%S").to_string()
+}

@@ -1,5 +1,9 @@
 //! The tests that run in one process with the engine. Those of the command line are in `tests/cli`.
 
 mod driver;
+mod editor;
+mod inspector;
+mod looks;
+mod main_job;
+mod results;
 mod sql_files;
-mod window;

@@ -4,7 +4,7 @@ use std::io::{Read, Seek};
 use std::sync::Arc;
 use std::time::Duration;
 
-use lakelens_core::{Drops, Error, Format, Home, Lakelens, Output};
+use lakelens_core::{Caller, Error, Format, Home, Lakelens, Output};
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 
 struct Session(Lakelens);
@@ -15,7 +15,7 @@ impl DB for Session {
 
     fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
         let (mut file, mut text) = (tempfile::tempfile()?, String::new());
-        let job = self.0.run(sql, Output::Write(Format::Tsv, Box::new(file.try_clone()?)), Drops::Allowed);
+        let job = self.0.run(sql, Output::Write(Format::Tsv, Box::new(file.try_clone()?)), Caller::CommandLine);
         assert!(job.wait(Duration::from_secs(120)), "no end to {sql}");
         job.outcome().unwrap()?;
         file.rewind()?;

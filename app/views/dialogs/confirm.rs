@@ -1,7 +1,7 @@
 //! Questions before something is removed.
 
 use egui::{Label, Ui};
-use lakelens_core::{DropQuestion, Job};
+use lakelens_core::{DropQuestion, Job, Lakelens, Task};
 
 use super::Dialog;
 use crate::command::Command;
@@ -59,20 +59,36 @@ impl Dialog for ConfirmDrop<'_> {
     }
 }
 
-pub struct RemoveConnection {
-    name: String,
+pub struct ConfirmRemoval {
+    title: String,
+    consequence: &'static str,
+    remove: Box<dyn Fn(&Lakelens) -> Task<()>>,
     removal: Remote<()>,
 }
 
-impl RemoveConnection {
-    pub fn new(name: String) -> Self {
-        Self { name, removal: Remote::default() }
+impl ConfirmRemoval {
+    pub fn of_connection(name: String) -> Self {
+        Self {
+            title: format!("Remove {name}?"),
+            consequence: "Lakelens forgets this connection and its secrets. Its tables are not touched.",
+            remove: Box::new(move |lakelens| lakelens.remove_connection(name.clone())),
+            removal: Remote::default(),
+        }
+    }
+
+    pub fn of_history() -> Self {
+        Self {
+            title: "Remove all of the history?".into(),
+            consequence: "Lakelens forgets the queries that you have run. Your tabs stay.",
+            remove: Box::new(Lakelens::clear_history),
+            removal: Remote::default(),
+        }
     }
 }
 
-impl Dialog for RemoveConnection {
+impl Dialog for ConfirmRemoval {
     fn title(&self) -> String {
-        format!("Remove {}?", self.name)
+        self.title.clone()
     }
 
     fn width(&self) -> f32 {
@@ -83,14 +99,43 @@ impl Dialog for RemoveConnection {
         if self.removal.poll() && self.removal.value().is_some() {
             cx.commands.extend([Command::CloseDialog, Command::ConnectionsChanged(None)]);
         }
-        ui.add(Label::new("Lakelens forgets this connection and its secrets. Its tables are not touched.").wrap());
+        ui.add(Label::new(self.consequence).wrap());
         self.removal.error().into_iter().for_each(|error| controls::error_notice(ui, error));
     }
 
     fn buttons_ui(&mut self, ui: &mut Ui, cx: &mut Cx) {
         if controls::danger_button(ui, "Remove").clicked() {
-            self.removal.load(cx.lakelens.remove_connection(self.name.clone()));
+            self.removal.load((self.remove)(cx.lakelens));
         }
         cx.on_click(controls::button(ui, "", "Cancel"), || Command::CloseDialog);
+    }
+}
+
+/// Shown when a tab or the window is closed in the middle of a write.
+pub struct ConfirmStop {
+    pub what: &'static str,
+    pub command: Command,
+}
+
+impl Dialog for ConfirmStop {
+    fn title(&self) -> String {
+        format!("Close {} during a write?", self.what)
+    }
+
+    fn width(&self) -> f32 {
+        440.0
+    }
+
+    fn body_ui(&mut self, ui: &mut Ui, _: &mut Cx) {
+        ui.add(
+            Label::new("Closing stops the write. Its table or file gets all of the new rows, or none of them.").wrap(),
+        );
+    }
+
+    fn buttons_ui(&mut self, ui: &mut Ui, cx: &mut Cx) {
+        cx.on_click(controls::primary_button(ui, "", "Keep writing"), || Command::CloseDialog);
+        if controls::button(ui, "", "Stop and close").clicked() {
+            cx.commands.extend([Command::CloseDialog, self.command.clone()]);
+        }
     }
 }

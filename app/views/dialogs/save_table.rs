@@ -114,6 +114,10 @@ impl Dialog for SaveTable {
         self.runner.buttons_ui(ui, cx, if self.appends { "Append" } else { "Create table" }, self.sql());
     }
 
+    fn is_writing(&self) -> bool {
+        self.runner.is_running()
+    }
+
     fn escape(&mut self, cx: &mut Cx) {
         self.runner.cancel_or_close(cx);
     }

@@ -1,73 +1,117 @@
-//! Settings: the disk cache's size, its limit, and a way to clear it.
+//! The settings. They take effect together, when saved.
 
-use egui::{Label, RichText, Ui};
+use egui::Ui;
 use lakelens_core::quantity::{bytes, parse_bytes};
-use lakelens_core::{CacheChange, CacheUsage, Lakelens};
+use lakelens_core::{CacheUsage, Error, ErrorKind, Lakelens, Result, Settings, Theme};
 
 use super::Dialog;
+use super::path_field::{PathField, Purpose};
 use crate::command::Command;
 use crate::state::Remote;
 use crate::views::Cx;
-use crate::widgets::controls::{self, form_row, from_right};
+use crate::widgets::controls::{self, form_field, form_row, from_right};
+use crate::widgets::surfaces;
+use crate::widgets::theme;
 
-pub struct Settings {
+const THEMES: [(Theme, &str); 3] = [(Theme::System, "System"), (Theme::Light, "Light"), (Theme::Dark, "Dark")];
+const ZOOMS: [(f32, &str); 6] =
+    [(0.8, "80%"), (0.9, "90%"), (1.0, "100%"), (1.1, "110%"), (1.25, "125%"), (1.5, "150%")];
+
+pub struct SettingsForm {
+    settings: Settings,
+    /// The memory, spill and cache limits as typed.
+    limits: [String; 3],
+    spill_folder: PathField,
+    cache_folder: PathField,
     usage: Remote<CacheUsage>,
-    limit: String,
+    saving: Remote<()>,
+    error: Option<Error>,
 }
 
-impl Settings {
+fn limits(settings: &Settings) -> [Option<u64>; 3] {
+    [settings.memory_limit_bytes, settings.spill_limit_bytes, Some(settings.cache_limit_bytes)]
+}
+
+impl SettingsForm {
     pub fn new(lakelens: &Lakelens) -> Self {
-        Self { usage: Remote::new(lakelens.cache(None)), limit: String::new() }
+        let settings = lakelens.settings();
+        Self {
+            limits: limits(&settings).map(|limit| limit.map(bytes).unwrap_or_default()),
+            spill_folder: PathField::new(Purpose::Folder, settings.spill_folder.as_deref()),
+            cache_folder: PathField::new(Purpose::Folder, settings.cache_folder.as_deref()),
+            usage: Remote::new(lakelens.cache(false)),
+            saving: Remote::default(),
+            error: None,
+            settings,
+        }
+    }
+
+    fn as_typed(&self) -> Result<Settings> {
+        let limit = |index: usize, name: &str| match (self.limits[index].trim(), limits(&self.settings)[index]) {
+            ("", _) => Ok(None),
+            // The text is rounded, so it counts only once it is edited.
+            (text, Some(exact)) if text == bytes(exact) => Ok(Some(exact)),
+            (text, _) => parse_bytes(text)
+                .map(|size| Some(size as u64))
+                .map_err(|why| ErrorKind::Invalid.error(format!("{name}: {why}"))),
+        };
+        Ok(Settings {
+            memory_limit_bytes: limit(0, "Memory limit")?,
+            spill_limit_bytes: limit(1, "Spill limit")?,
+            cache_limit_bytes: limit(2, "Cache limit")?.unwrap_or(Settings::default().cache_limit_bytes),
+            spill_folder: self.spill_folder.path(),
+            cache_folder: self.cache_folder.path(),
+            time_zone: self.settings.time_zone.trim().into(),
+            ..self.settings.clone()
+        })
     }
 }
 
-impl Dialog for Settings {
+impl Dialog for SettingsForm {
     fn title(&self) -> String {
         "Settings".into()
     }
 
-    fn width(&self) -> f32 {
-        460.0
-    }
-
     fn body_ui(&mut self, ui: &mut Ui, cx: &mut Cx) {
-        if self.usage.poll()
-            && let Some(usage) = self.usage.value()
-        {
-            self.limit = bytes(usage.limit_bytes);
+        self.usage.poll();
+        if self.saving.poll() && self.saving.value().is_some() {
+            theme::follow(ui.ctx(), &cx.lakelens.settings());
+            cx.commands.push(Command::CloseDialog);
         }
-        ui.add(
-            Label::new(
-                RichText::new(
-                    "Parts of remote tables are kept on this disk, so that reading them again needs no network.",
-                )
-                .weak(),
-            )
-            .wrap(),
-        );
-        let mut change = None;
+        let default_folder = cx.lakelens.home().cache.display().to_string();
+        surfaces::caption(ui, "Appearance");
+        form_row(ui, "Theme", |ui| controls::segmented(ui, &mut self.settings.theme, &THEMES));
+        form_row(ui, "Zoom", |ui| controls::segmented(ui, &mut self.settings.zoom, &ZOOMS));
+        form_field(ui, "Time zone", &mut self.settings.time_zone, "Europe/Paris, or +05:30");
+        ui.add_space(4.0);
+        surfaces::caption(ui, "Queries spill to disk beyond the memory limit");
+        form_field(ui, "Memory limit", &mut self.limits[0], "60% of this machine's memory");
+        self.spill_folder.ui(ui, cx.lakelens, "Spill folder", &default_folder);
+        form_field(ui, "Spill limit", &mut self.limits[1], "The disk's free space");
+        ui.add_space(4.0);
+        surfaces::caption(ui, "The cache keeps parts of remote tables on this disk");
+        self.cache_folder.ui(ui, cx.lakelens, "Cache folder", &default_folder);
+        form_field(ui, "Cache limit", &mut self.limits[2], "10 GiB, or 0 for no cache");
         form_row(ui, "Cache in use", |ui| {
             ui.label(self.usage.value().map_or("…".into(), |usage| bytes(usage.used_bytes)));
-            from_right(ui, |ui| {
-                change = controls::button(ui, "", "Clear cache").clicked().then_some(CacheChange::Clear)
-            });
+            if from_right(ui, |ui| controls::button(ui, "", "Clear cache")).clicked() {
+                self.usage.load(cx.lakelens.cache(true));
+            }
         });
-        form_row(ui, "Cache limit", |ui| {
-            from_right(ui, |ui| {
-                let limit = parse_bytes(&self.limit).ok();
-                if ui.add_enabled_ui(limit.is_some(), |ui| controls::button(ui, "", "Set limit")).inner.clicked() {
-                    change = limit.map(|limit| CacheChange::Limit(limit as u64));
-                }
-                controls::field(ui, "Cache limit", &mut self.limit, "10 GiB, or 0 for no cache");
-            });
-        });
-        if change.is_some() {
-            self.usage.load(cx.lakelens.cache(change));
+        if let Some(error) = self.error.as_ref().or(self.saving.error()).or(self.usage.error()) {
+            controls::error_notice(ui, error);
+            ui.scroll_to_cursor(None);
         }
-        self.usage.error().into_iter().for_each(|error| controls::error_notice(ui, error));
     }
 
     fn buttons_ui(&mut self, ui: &mut Ui, cx: &mut Cx) {
-        cx.on_click(controls::primary_button(ui, "", "Done"), || Command::CloseDialog);
+        if controls::primary_button(ui, "", "Save").clicked() {
+            let typed = self.as_typed();
+            self.error = typed.as_ref().err().cloned();
+            typed
+                .into_iter()
+                .for_each(|typed| self.saving.load(cx.lakelens.change_settings(|settings| *settings = typed)));
+        }
+        cx.on_click(controls::button(ui, "", "Cancel"), || Command::CloseDialog);
     }
 }

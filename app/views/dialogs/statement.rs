@@ -1,8 +1,8 @@
 //! The shared end of a dialog that runs a statement: its text, its progress and its buttons.
 
 use egui::Ui;
-use lakelens_core::ErrorKind;
 use lakelens_core::quantity::counted;
+use lakelens_core::{Caller, ErrorKind};
 
 use crate::command::Command;
 use crate::state::{Branch, Run};
@@ -16,7 +16,7 @@ pub struct StatementRunner {
 }
 
 impl StatementRunner {
-    fn is_running(&self) -> bool {
+    pub fn is_running(&self) -> bool {
         self.run.as_ref().is_some_and(Run::is_running)
     }
 
@@ -42,7 +42,7 @@ impl StatementRunner {
                     run_strip::phase_ui(ui, &progress);
                     controls::muted(ui, counted(progress.rows, "row"));
                 });
-                ui.ctx().request_repaint_after(crate::views::PROGRESS_INTERVAL);
+                ui.ctx().request_repaint_after(cx.progress_interval);
             }
             Some(Ok(())) => {
                 let message = run.reports.last().and_then(|report| report.message.as_deref());
@@ -65,7 +65,7 @@ impl StatementRunner {
         if controls::button(ui, "", "Cancel").clicked() {
             self.cancel_or_close(cx);
         } else if let Some(sql) = sql.filter(|_| start.clicked()) {
-            self.run = Some(Run::start(cx.lakelens, sql));
+            self.run = Some(Run::start(cx.lakelens, sql, Caller::User, None));
         }
     }
 

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
 use super::{Catalog, LoadedTable, TableId};
-use crate::config::{LOCAL, Replacement, private_folder};
+use crate::config::{LOCAL, private_folder, write_file};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::{self, Meter};
 use crate::storage::{Location, S3, S3Settings, Storage};
@@ -260,6 +260,6 @@ fn write_metadata(metadata: &TableMetadata, version: u32) -> Result<LoadedTable>
     std::fs::create_dir_all(disk_path(&folder)?)?;
     let metadata_location = format!("{folder}/{version:05}-{}.metadata.json", uuid::Uuid::new_v4());
     let json = serde_json::to_vec(metadata)?;
-    Replacement::write(&disk_path(&metadata_location)?, &json)?;
+    write_file(&disk_path(&metadata_location)?, &json)?;
     Ok(LoadedTable { metadata: json.into(), metadata_location, s3: S3::new(S3Settings::from_environment()) })
 }

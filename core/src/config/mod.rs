@@ -1,18 +1,24 @@
-//! Where things are kept, and the saved connections.
+//! Where things are kept, and what is: connections, settings, tabs and history.
 
 mod connection;
+mod history;
 mod paste;
 mod scratch;
 mod settings;
 mod stored;
+mod workspace;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 pub use connection::{Auth, Connection, ConnectionKind, LOCAL, SecretSlot};
+pub(crate) use history::History;
+pub use history::HistoryEntry;
 pub(crate) use scratch::Scratch;
-pub(crate) use settings::Settings;
+pub(crate) use settings::check_time_zone;
+pub use settings::{Settings, Theme};
 pub(crate) use stored::{Connections, Stored};
+pub use workspace::{SavedTab, ScriptFile, Workspace, read_script};
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -92,12 +98,6 @@ impl Replacement {
         Ok(Self { file, target })
     }
 
-    pub fn write(target: &Path, contents: &[u8]) -> Result<()> {
-        let replacement = Self::begin(target)?;
-        replacement.file().write_all(contents)?;
-        replacement.finish()
-    }
-
     pub fn file(&self) -> &std::fs::File {
         self.file.as_file()
     }
@@ -107,4 +107,11 @@ impl Replacement {
         self.file.persist(&self.target).map_err(|failure| failure.error)?;
         Ok(())
     }
+}
+
+/// Replaces the file whole, or not at all. Blocks.
+pub fn write_file(target: &Path, contents: &[u8]) -> Result<()> {
+    let replacement = Replacement::begin(target)?;
+    replacement.file().write_all(contents)?;
+    replacement.finish()
 }

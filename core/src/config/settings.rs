@@ -1,22 +1,77 @@
 //! `settings.json`
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use super::stored::Stored;
+use crate::error::{ErrorKind, Result};
 
-#[derive(Debug, Serialize, Deserialize)]
+/// Below this, a single batch of rows may not fit.
+const MIN_MEMORY_LIMIT: u64 = 16 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Theme {
+    #[default]
+    System,
+    Light,
+    Dark,
+}
+
+/// `None` stands for the default, which follows the machine.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Settings {
+pub struct Settings {
+    pub memory_limit_bytes: Option<u64>,
+    pub spill_folder: Option<PathBuf>,
+    pub spill_limit_bytes: Option<u64>,
+    pub cache_folder: Option<PathBuf>,
+    /// 0 turns the cache off.
     pub cache_limit_bytes: u64,
+    pub time_zone: String,
+    pub theme: Theme,
+    pub zoom: f32,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { cache_limit_bytes: 10 << 30 }
+        Self {
+            memory_limit_bytes: None,
+            spill_folder: None,
+            spill_limit_bytes: None,
+            cache_folder: None,
+            cache_limit_bytes: 10 << 30,
+            time_zone: "UTC".into(),
+            theme: Theme::System,
+            zoom: 1.0,
+        }
     }
 }
 
 impl Stored for Settings {
     const NAME: &str = "settings";
     const VERSION: u64 = 1;
+}
+
+impl Settings {
+    pub(crate) fn validate(&self) -> Result<()> {
+        if self.memory_limit_bytes.is_some_and(|limit| limit < MIN_MEMORY_LIMIT) {
+            return Err(ErrorKind::Invalid.error("The memory limit must be at least 16MiB"));
+        }
+        match [&self.spill_folder, &self.cache_folder].into_iter().flatten().find(|folder| folder.is_relative()) {
+            Some(folder) => {
+                Err(ErrorKind::Invalid.error(format!("Give a folder's full path, not {}", folder.display())))
+            }
+            None => check_time_zone(&self.time_zone),
+        }
+    }
+}
+
+pub(crate) fn check_time_zone(zone: &str) -> Result<()> {
+    zone.parse::<arrow::array::timezone::Tz>().map(drop).map_err(|_| {
+        ErrorKind::Invalid
+            .error("Expected a time zone such as 'Europe/Paris' or '+05:30'")
+            .suggest(zone, chrono_tz::TZ_VARIANTS.map(chrono_tz::Tz::name))
+    })
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Connection, Home, Replacement, lock_file, private_folder};
+use super::{Connection, Home, lock_file, private_folder, write_file};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Kept in `NAME.json` as `{"version": VERSION, "NAME": …}`.
@@ -33,7 +33,7 @@ pub(crate) trait Stored: Default + Serialize + DeserializeOwned {
         let _lock = lock_file(&private_folder(home.config.clone())?.join("lock"))?;
         let mut value = Self::load(home)?;
         let outcome = change(&mut value)?;
-        Replacement::write(
+        write_file(
             &path::<Self>(home),
             &serde_json::to_vec_pretty(&json!({"version": Self::VERSION, Self::NAME: value}))?,
         )?;

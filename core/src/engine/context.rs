@@ -10,9 +10,10 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::optimizer::Analyzer;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
-use super::{Engine, Session, functions};
+use super::operators::Resources;
+use super::{Session, functions};
 use crate::error::Result;
-use crate::runtime::{self, Meter, StatementPool};
+use crate::runtime;
 
 /// The catalog and schema of temporary tables. No connection can have this name.
 pub(super) const UNQUALIFIED: &str = "$session";
@@ -20,8 +21,8 @@ pub(super) const UNQUALIFIED: &str = "$session";
 /// With less than this for each, partitions spend their time spilling and merging.
 const MIN_PARTITION_BYTES: usize = 64 << 20;
 
-pub(super) fn session_state(engine: &Engine, session: &Session, meter: &Arc<Meter>) -> Result<SessionState> {
-    let limit = engine.memory.limit();
+pub(super) fn session_state(resources: &Resources, session: &Session) -> Result<SessionState> {
+    let limit = resources.pool.memory.limit();
     let partitions = runtime::cores().min(limit / MIN_PARTITION_BYTES).max(1);
     let mut config = SessionConfig::new()
         .with_default_catalog_and_schema(UNQUALIFIED, UNQUALIFIED)
@@ -35,8 +36,6 @@ pub(super) fn session_state(engine: &Engine, session: &Session, meter: &Arc<Mete
     options.execution.time_zone = Some(session.time_zone.clone());
     // It only compares metadata, and a UUID column's can differ between the sides of a union.
     options.execution.skip_physical_aggregate_schema_check = true;
-    options.execution.sort_spill_reservation_bytes =
-        options.execution.sort_spill_reservation_bytes.min(limit / partitions / 8);
 
     // One shared table spares both sides a shuffle, until there are enough cores to build it apart.
     options.optimizer.hash_join_single_partition_threshold = if partitions <= 4 { usize::MAX } else { 64 << 20 };
@@ -45,13 +44,13 @@ pub(super) fn session_state(engine: &Engine, session: &Session, meter: &Arc<Mete
     options.execution.perfect_hash_join_small_build_threshold = (limit / 512).min(32 << 20);
 
     let disk = DiskManagerBuilder::default()
-        .with_mode(DiskManagerMode::Directories(vec![engine.scratch()?.into()]))
-        .with_max_temp_directory_size(u64::MAX);
+        .with_mode(DiskManagerMode::Directories(vec![resources.scratch.path().into()]))
+        .with_max_temp_directory_size(resources.scratch.limit);
     let analyzers = [vec![Arc::new(super::optimize::Subqueries) as _], Analyzer::new().rules].concat();
     // Scans take their filters in the logical plan, and this rule can mix up columns that share a name.
     let mut physical_rules = PhysicalOptimizer::new().rules;
     physical_rules.retain(|rule| rule.name() != "FilterPushdown");
-    let pool = Arc::new(StatementPool { memory: Arc::clone(&engine.memory), meter: Arc::clone(meter) });
+    let pool = Arc::clone(&resources.pool);
     let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool).with_disk_manager_builder(disk).build_arc()?;
     let mut state = functions::install(
         SessionStateBuilder::new()

@@ -62,13 +62,8 @@ pub(super) fn plainly(error: DataFusionError, state: &SessionState) -> Error {
             error.message = format!("{alias} does not take these arguments");
             return error;
         }
-        let built_in = state
-            .scalar_functions()
-            .keys()
-            .chain(state.aggregate_functions().keys())
-            .chain(state.window_functions().keys());
         error.message = format!("There is no function {name}");
-        return error.suggest(&name, built_in.cloned().chain(crate::sql::alias_names().map(String::from)));
+        return error.suggest(&name, function_names(state));
     }
     if let Some(name) = quoted("table function '") {
         error.message = format!("There is no table function {name}");
@@ -90,4 +85,15 @@ pub(super) fn plainly(error: DataFusionError, state: &SessionState) -> Error {
         return error.hint("In place of ORDER BY y DESC LIMIT 1, select max_by(x, y).");
     }
     error
+}
+
+pub(super) fn function_names(state: &SessionState) -> Vec<String> {
+    let built_in = state
+        .scalar_functions()
+        .keys()
+        .chain(state.aggregate_functions().keys())
+        .chain(state.window_functions().keys());
+    let mut names: Vec<_> = built_in.cloned().chain(crate::sql::alias_names().map(String::from)).collect();
+    names.sort();
+    names
 }

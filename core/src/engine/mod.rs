@@ -1,20 +1,23 @@
 //! Turns statements into DataFusion plans over the connected catalogs.
 
 mod catalogs;
+mod changes;
 mod context;
 mod diagnose;
 mod functions;
 mod lookup;
+mod operators;
 mod optimize;
 mod planner;
+mod recent;
 mod sample;
 mod session;
 mod sources;
 mod write;
 
-use std::num::NonZeroUsize;
-use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 pub(crate) use catalogs::{Attached, Catalogs};
 pub(crate) use lookup::Place;
@@ -25,33 +28,101 @@ pub(crate) use session::{Session, Temporary};
 pub(crate) use sources::Found;
 pub(crate) use write::{Target, fit_columns};
 
-use crate::config::{Home, Scratch, Settings, Stored};
-use crate::error::Result;
-use crate::runtime::Memory;
+use crate::config::{Home, Scratch, Settings, Stored, private_folder};
+use crate::error::{Error, Result};
+use crate::runtime::{self, Memory};
 use crate::storage::DiskCache;
 
 /// What all sessions of a process share.
 #[derive(Debug)]
 pub(crate) struct Engine {
     pub home: Home,
-    pub disk_cache: Arc<DiskCache>,
-    scratch: OnceLock<Result<Scratch>>,
-    pub memory: Arc<Memory>,
     pub catalogs: Catalogs,
+    recent_tables: recent::RecentTables,
+    budgets: Mutex<Budgets>,
+}
+
+/// The settings, and what follows from them. A running statement keeps those it started with.
+#[derive(Debug)]
+struct Budgets {
+    settings: Settings,
+    memory: Arc<Memory>,
+    disk_cache: Arc<DiskCache>,
+    /// Claimed on first use.
+    scratch: Option<Arc<Scratch>>,
+}
+
+fn memory(limit: Option<u64>) -> Arc<Memory> {
+    Arc::new(Memory::new(limit.map_or_else(runtime::default_memory_limit, |limit| limit as usize)))
+}
+
+fn disk_cache(home: &Home, settings: &Settings) -> Arc<DiskCache> {
+    Arc::new(DiskCache::new(settings.cache_folder.as_ref().unwrap_or(&home.cache), settings.cache_limit_bytes))
 }
 
 impl Engine {
-    pub fn new(home: Home, memory_limit: NonZeroUsize) -> Result<Self> {
-        Ok(Self {
-            disk_cache: Arc::new(DiskCache::new(&home.cache, Settings::load(&home)?.cache_limit_bytes)),
-            memory: Arc::new(Memory::new(memory_limit)),
-            catalogs: Catalogs::new(&home),
-            home,
-            scratch: OnceLock::new(),
-        })
+    pub fn new(home: Home, memory_limit: Option<usize>) -> Result<Self> {
+        let settings = Settings::load(&home)?;
+        let memory_limit_bytes = memory_limit.map(|limit| limit as u64).or(settings.memory_limit_bytes);
+        Settings { memory_limit_bytes, ..settings.clone() }.validate()?;
+        let budgets = Budgets {
+            memory: memory(memory_limit_bytes),
+            disk_cache: disk_cache(&home, &settings),
+            scratch: None,
+            settings,
+        };
+        Ok(Self { catalogs: Catalogs::new(&home), home, recent_tables: Default::default(), budgets: budgets.into() })
     }
 
-    pub fn scratch(&self) -> Result<&Path> {
-        self.scratch.get_or_init(|| Scratch::claim(&self.home)).as_ref().map(Scratch::path).map_err(Clone::clone)
+    pub fn settings(&self) -> Settings {
+        self.budgets.lock().settings.clone()
+    }
+
+    pub fn memory(&self) -> Arc<Memory> {
+        Arc::clone(&self.budgets.lock().memory)
+    }
+
+    pub fn disk_cache(&self) -> Arc<DiskCache> {
+        Arc::clone(&self.budgets.lock().disk_cache)
+    }
+
+    pub fn scratch(&self) -> Result<Arc<Scratch>> {
+        let Budgets { settings, scratch, .. } = &mut *self.budgets.lock();
+        let claimed = match scratch.take() {
+            Some(claimed) => claimed,
+            None => {
+                Scratch::claim(settings.spill_folder.as_ref().unwrap_or(&self.home.cache), settings.spill_limit_bytes)?
+                    .into()
+            }
+        };
+        Ok(Arc::clone(scratch.insert(claimed)))
+    }
+
+    /// Blocks.
+    pub fn change_settings(&self, change: impl FnOnce(&mut Settings)) -> Result<()> {
+        let new = Settings::update(&self.home, |settings| {
+            change(settings);
+            settings.validate()?;
+            for folder in [&settings.spill_folder, &settings.cache_folder].into_iter().flatten() {
+                tempfile::tempfile_in(private_folder(folder.clone())?)
+                    .map_err(|error| Error::from(error).context(format!("Cannot write in {}", folder.display())))?;
+            }
+            Ok(settings.clone())
+        })?;
+        let (old, old_cache, new_cache) = (self.settings(), self.disk_cache(), disk_cache(&self.home, &new));
+        if new.cache_folder != old.cache_folder {
+            old_cache.shrink_to(0);
+        } else if new.cache_limit_bytes != old.cache_limit_bytes {
+            new_cache.shrink_to(new.cache_limit_bytes / 10 * 9);
+        }
+        let mut budgets = self.budgets.lock();
+        if new.memory_limit_bytes != old.memory_limit_bytes {
+            budgets.memory = memory(new.memory_limit_bytes);
+        }
+        budgets
+            .scratch
+            .take_if(|_| (&new.spill_folder, new.spill_limit_bytes) != (&old.spill_folder, old.spill_limit_bytes));
+        (budgets.disk_cache, budgets.settings) = (new_cache, new);
+        Ok(())
     }
 }

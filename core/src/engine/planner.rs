@@ -15,12 +15,14 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use super::functions::Probe;
+use super::operators::{self, Resources};
+use super::recent::Guesses;
 use super::sources::{Found, Source};
 use super::write::PendingWrite;
 use super::{Engine, Place, Session, TableName, context, diagnose, optimize};
 use crate::error::{ErrorKind, Result};
 use crate::iceberg::Table;
-use crate::runtime::{Meter, Phase};
+use crate::runtime::{Meter, Phase, StatementPool};
 use crate::sql::ast::{self, Ident, Query, Spanned, TableFactor};
 use crate::sql::{self, names, relations, using};
 
@@ -37,19 +39,51 @@ pub(crate) struct Planner {
     pub(super) loaded: Mutex<HashMap<TableName, Arc<OnceCell<Option<Found>>>>>,
     pub(super) scanned: Mutex<HashMap<String, Arc<OnceCell<Arc<Table>>>>>,
     pub(super) pending_write: Mutex<Option<PendingWrite>>,
+    pub(super) guesses: Guesses,
     unnamed_sources: Mutex<usize>,
+    resources: Arc<Resources>,
 }
 
 impl Planner {
     pub fn new(engine: Arc<Engine>, session: Session, meter: Arc<Meter>, cancel: CancellationToken) -> Result<Self> {
-        let (mut state, probe) = (context::session_state(&engine, &session, &meter)?, Probe::default());
+        let pool = Arc::new(StatementPool { memory: engine.memory(), meter: Arc::clone(&meter) });
+        let resources = Arc::new(Resources { pool, scratch: engine.scratch()? });
+        let (mut state, probe) = (context::session_state(&resources, &session)?, Probe::default());
         state.register_relation_planner(Arc::new(probe.clone()))?;
-        let (loaded, scanned, pending_write, unnamed_sources) = Default::default();
-        Ok(Self { engine, session, meter, cancel, state, probe, loaded, scanned, pending_write, unnamed_sources })
+        let (loaded, scanned, pending_write, guesses, unnamed_sources) = Default::default();
+        Ok(Self {
+            engine,
+            session,
+            meter,
+            cancel,
+            state,
+            probe,
+            loaded,
+            scanned,
+            pending_write,
+            guesses,
+            unnamed_sources,
+            resources,
+        })
+    }
+
+    /// So that planning again asks the catalogs again.
+    pub(super) fn forget_tables(&self) {
+        self.loaded.lock().clear();
+        self.meter.restart_scans();
+        let catalogs = self.state.catalog_list();
+        for name in catalogs.catalog_names() {
+            catalogs.register_catalog(name, Arc::new(MemoryCatalogProvider::new()));
+        }
     }
 
     pub fn state(&self) -> &SessionState {
         &self.state
+    }
+
+    /// Sorted.
+    pub fn function_names(&self) -> Vec<String> {
+        diagnose::function_names(&self.state)
     }
 
     /// Marks the point after which a cancel can no longer promise that nothing changed.
@@ -69,7 +103,10 @@ impl Planner {
     }
 
     pub async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        optimize::physical_plan(&self.state, plan).await.map_err(|error| diagnose::plainly(error, &self.state))
+        let physical = optimize::physical_plan(&self.state, plan).await;
+        physical
+            .and_then(|plan| operators::supervise(plan, &self.resources))
+            .map_err(|error| diagnose::plainly(error, &self.state))
     }
 
     pub async fn start(&self, plan: &LogicalPlan, phase: Phase) -> Result<SendableRecordBatchStream> {

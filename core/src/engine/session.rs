@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use datafusion::catalog::TableProvider;
 
 use super::Place;
-use crate::config::LOCAL;
+use crate::config::{LOCAL, check_time_zone};
 use crate::error::{ErrorKind, Result};
 use crate::iceberg::types::UTC;
 use crate::sql::ast::{Expr, Ident, Query, Value};
@@ -45,19 +45,24 @@ impl Session {
         Some((found.clone(), self.temporaries[found].clone()))
     }
 
+    /// Of the tables and views, without kept results.
+    pub fn temporary_names(&self) -> impl Iterator<Item = &String> {
+        self.temporaries
+            .iter()
+            .filter(|(_, temporary)| !matches!(temporary, Temporary::Result(_)))
+            .map(|(name, _)| name)
+    }
+
     pub fn set(&mut self, setting: &Ident, value: &Expr) -> Result<()> {
         let value = match value {
             Expr::Value(value) => &value.value,
             _ => &Value::Null,
         };
         match (setting.value.to_lowercase().as_str(), value) {
-            ("timezone" | "time_zone", Value::SingleQuotedString(zone))
-                if zone.parse::<arrow::array::timezone::Tz>().is_ok() =>
-            {
-                self.time_zone.clone_from(zone)
-            }
-            ("timezone" | "time_zone", _) => {
-                return Err(ErrorKind::Invalid.error("Expected a time zone such as 'Europe/Paris' or '+05:30'"));
+            ("timezone" | "time_zone", zone) => {
+                let zone = zone.clone().into_string().unwrap_or_default();
+                check_time_zone(&zone)?;
+                self.time_zone = zone;
             }
             ("use_statistics", Value::Boolean(wanted)) => self.uses_statistics = *wanted,
             ("use_statistics", _) => return Err(ErrorKind::Invalid.error("Expected true or false")),

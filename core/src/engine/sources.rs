@@ -41,7 +41,7 @@ impl Planner {
     pub async fn load(&self, attached: &Attached, name: &TableName) -> Result<Option<Found>> {
         let slot = Arc::clone(self.loaded.lock().entry(name.clone()).or_default());
         let load = || async {
-            Ok::<_, Error>(match attached.catalog.load_table(&name.id, &self.meter).await? {
+            Ok::<_, Error>(match self.load_or_guess(attached, name).await? {
                 Some(loaded) => Some(Found::Table(self.open(loaded)?)),
                 None => attached.catalog.load_view(&name.id).await?.map(|view| Found::View(Arc::new(view))),
             })
@@ -50,7 +50,7 @@ impl Planner {
     }
 
     fn storage(&self, s3: Arc<S3>) -> Storage {
-        Storage::new(s3, Arc::clone(&self.meter), Some(Arc::clone(&self.engine.disk_cache)))
+        Storage::new(s3, Arc::clone(&self.meter), Some(self.engine.disk_cache()))
     }
 
     pub fn open(&self, loaded: crate::catalog::LoadedTable) -> Result<Arc<Table>> {
@@ -59,7 +59,7 @@ impl Planner {
             loaded.metadata,
             &loaded.metadata_location,
             storage,
-            Arc::clone(&self.engine.memory),
+            self.engine.memory(),
             Arc::clone(&self.meter),
         )?))
     }
@@ -128,6 +128,9 @@ impl Planner {
         let (_, full, found) = self.find(from, &parts).await?;
         let provider = match (found, &inspected) {
             (Found::Table(table), None) => self.table(table, version).await?,
+            (Found::Table(table), Some((MetadataTable::Changes, _))) => {
+                self.in_session_zone(super::changes::changes(table, &self.as_of(version).await?).await?)?
+            }
             (Found::Table(table), Some((kind, _))) => {
                 let batch = kind.read(&table, &self.as_of(version).await?).await?;
                 self.in_session_zone(Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?))?
@@ -190,9 +193,7 @@ impl Planner {
         let slot = Arc::clone(self.scanned.lock().entry(path.to_owned()).or_default());
         let open = || async {
             let storage = self.storage(S3::new(S3Settings::from_environment()));
-            Table::open_path(path, storage, Arc::clone(&self.engine.memory), Arc::clone(&self.meter))
-                .await
-                .map(Arc::new)
+            Table::open_path(path, storage, self.engine.memory(), Arc::clone(&self.meter)).await.map(Arc::new)
         };
         self.table(Arc::clone(slot.get_or_try_init(open).await?), version).await
     }

@@ -133,7 +133,8 @@ impl Planner {
 
         self.pending_write.lock().get_or_insert_default().append = Some(Arc::clone(&append));
         let files =
-            write::write_files(&append, self.start(&plan, Phase::Writing).await?, self.engine.scratch()?).await?;
+            write::write_files(&append, self.start(&plan, Phase::Writing).await?, self.engine.scratch()?.path())
+                .await?;
         self.begin_commit()?;
         append.commit(files).await
     }

@@ -7,23 +7,34 @@ use std::io::Write;
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::Schema;
 
-use super::{Format, RowWriter};
+use super::{Format, RowWriter, Writing};
 use crate::error::Result;
 use crate::results::text::{self, Style};
 
 pub(super) struct Delimited<W> {
     format: Format,
+    separator: String,
+    guards_formulas: bool,
     out: W,
     lines: String,
 }
 
 impl<W: Write> Delimited<W> {
-    pub fn new(format: Format, schema: &Schema, out: W) -> Result<Self> {
-        let mut this = Self { format, out, lines: String::new() };
+    pub fn new(writing: Writing, schema: &Schema, out: W) -> Result<Self> {
+        let Writing { format, has_header, delimiter, guards_formulas } = writing;
+        let separator = match (format, delimiter) {
+            (Format::Markdown, _) => " | ".into(),
+            (_, Some(delimiter)) => delimiter.into(),
+            (Format::Tsv, None) => "\t".into(),
+            (_, None) => ",".into(),
+        };
+        let mut this = Self { format, separator, guards_formulas, out, lines: String::new() };
         if format == Format::Spreadsheet {
             this.lines.push('\u{feff}');
         }
-        this.line(schema.fields().iter().map(|field| (Some(field.name().as_str()), true)));
+        if has_header {
+            this.line(schema.fields().iter().map(|field| (Some(field.name().as_str()), true)));
+        }
         if format == Format::Markdown {
             this.line(
                 schema
@@ -38,11 +49,8 @@ impl<W: Write> Delimited<W> {
 
     /// Each cell comes with whether it is text, rather than a number or a time.
     fn line<'a>(&mut self, cells: impl Iterator<Item = (Option<&'a str>, bool)>) {
-        let (start, separator, end) = match self.format {
-            Format::Markdown => ("| ", " | ", " |\n"),
-            Format::Tsv => ("", "\t", "\n"),
-            _ => ("", ",", "\n"),
-        };
+        let (start, end) = if self.format == Format::Markdown { ("| ", " |\n") } else { ("", "\n") };
+        let separator = self.separator.as_str();
         for (index, (cell, is_text)) in cells.enumerate() {
             self.lines.push_str(if index == 0 { start } else { separator });
             match (cell, self.format) {
@@ -50,9 +58,8 @@ impl<W: Write> Delimited<W> {
                 (None, _) => {}
                 (Some(plain), _) if !is_text => self.lines.push_str(plain),
                 (Some(text), Format::Markdown) => push_markdown(text, &mut self.lines),
-                (Some(text), format) => {
-                    let is_formula =
-                        format == Format::Spreadsheet && text.starts_with(['=', '+', '-', '@', '\t', '\r']);
+                (Some(text), _) => {
+                    let is_formula = self.guards_formulas && text.starts_with(['=', '+', '-', '@', '\t', '\r']);
                     if is_formula
                         || text.is_empty()
                         || text

@@ -83,20 +83,36 @@ impl Format {
     pub fn is_binary(self) -> bool {
         matches!(self, Self::Parquet | Self::Arrow)
     }
+}
 
-    pub(crate) fn writer<'a>(self, schema: &SchemaRef, out: impl Write + Send + 'a) -> Result<Box<dyn RowWriter + 'a>> {
-        Ok(match self {
-            Self::Table => Box::new(table::BoxedTable::new(Arc::clone(schema), out)),
-            Self::Csv | Self::Spreadsheet | Self::Tsv | Self::Markdown => {
+/// A format, and the choices within it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Writing {
+    pub format: Format,
+    pub has_header: bool,
+    pub delimiter: Option<char>,
+    /// Puts `'` before text that a spreadsheet would take for a formula.
+    pub guards_formulas: bool,
+}
+
+impl Writing {
+    pub fn new(format: Format) -> Self {
+        Self { format, has_header: true, delimiter: None, guards_formulas: format == Format::Spreadsheet }
+    }
+
+    pub fn writer<'a>(self, schema: &SchemaRef, out: impl Write + Send + 'a) -> Result<Box<dyn RowWriter + 'a>> {
+        Ok(match self.format {
+            Format::Table => Box::new(table::BoxedTable::new(Arc::clone(schema), out)),
+            Format::Csv | Format::Spreadsheet | Format::Tsv | Format::Markdown => {
                 Box::new(delimited::Delimited::new(self, schema, out)?)
             }
-            Self::Json | Self::JsonLines => Box::new(json::Json::new(self == Self::Json, out)),
-            Self::Parquet => {
+            Format::Json | Format::JsonLines => Box::new(json::Json::new(self.format == Format::Json, out)),
+            Format::Parquet => {
                 let properties =
                     WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default())).build();
                 Box::new(ArrowWriter::try_new(out, Arc::clone(schema), Some(properties))?)
             }
-            Self::Arrow => Box::new(FileWriter::try_new(out, schema)?),
+            Format::Arrow => Box::new(FileWriter::try_new(out, schema)?),
         })
     }
 }

@@ -13,7 +13,7 @@ use super::metadata::{Metadata, PartitionField};
 use super::table::{AsOf, Table};
 use super::types::{UTC, arrow_primitive};
 use super::values;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum MetadataTable {
@@ -23,6 +23,8 @@ pub(crate) enum MetadataTable {
     Manifests,
     Files,
     Partitions,
+    /// Made of the table's rows, so the engine plans it as a query.
+    Changes,
 }
 
 impl MetadataTable {
@@ -36,6 +38,7 @@ impl MetadataTable {
             "manifests" => Self::Manifests,
             "files" => Self::Files,
             "partitions" => Self::Partitions,
+            "changes" => Self::Changes,
             _ => return None,
         };
         Some((table, kind))
@@ -55,6 +58,7 @@ impl MetadataTable {
             Self::Refs => refs(metadata),
             Self::Manifests => manifests(&list().await?),
             Self::Files => files(metadata, &manifest::load_files(table, list().await?).await?),
+            Self::Changes => return Err(ErrorKind::Internal.error("The changes are not in the metadata")),
             Self::Partitions => partitions(metadata, &manifest::load_files(table, list().await?).await?),
         };
         Ok(RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, array)| (name, array, true)))?)

@@ -32,10 +32,14 @@ pub(crate) struct Snapshot {
     pub key_id: Option<String>,
 }
 
+/// Properties are text by the specification, but some writers store numbers.
+fn as_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
 impl Snapshot {
     pub fn summary(&self) -> impl Iterator<Item = (&str, String)> {
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        self.summary.iter().flatten().map(move |(key, value)| (key.as_str(), text(value)))
+        self.summary.iter().flatten().map(|(key, value)| (key.as_str(), as_text(value)))
     }
 
     pub fn summary_value(&self, key: &str) -> Option<String> {
@@ -122,6 +126,7 @@ pub(crate) struct Metadata {
     pub declared_types: HashMap<i32, String>,
     pub specs: BTreeMap<i32, Vec<PartitionField>>,
     pub default_spec_id: i32,
+    pub properties: BTreeMap<String, String>,
     pub name_mapping: Option<NameMapping>,
     pub current_snapshot_id: Option<i64>,
     pub snapshots: Vec<Snapshot>,
@@ -195,6 +200,7 @@ impl Metadata {
             declared_types,
             specs,
             default_spec_id,
+            properties: properties.iter().map(|(key, value)| (key.clone(), as_text(value))).collect(),
             name_mapping,
             current_snapshot_id,
             snapshots: stored.snapshots.unwrap_or_default(),

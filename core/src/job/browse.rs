@@ -1,10 +1,12 @@
-//! What the tree and the table view show, from metadata alone.
+//! What the tree shows: namespaces, tables and columns.
 
-use crate::engine::{Found, Planner, TableName};
-use crate::error::{ErrorKind, Result};
+use futures::{StreamExt, TryStreamExt};
+
+use crate::catalog::TableId;
+use crate::engine::{Attached, Planner, TableName};
+use crate::error::Result;
 use crate::iceberg::{Table, types};
 use crate::sql::ast::Query;
-use crate::sql::{self, quote_name};
 
 /// What lies directly in a connection or a namespace.
 #[derive(Clone, Debug, Default)]
@@ -22,27 +24,7 @@ pub struct ColumnInfo {
     pub comment: Option<String>,
 }
 
-/// A figure is `None` when the table's writer did not record it, and for a view.
-#[derive(Clone, Debug, Default)]
-pub struct TableInfo {
-    pub is_view: bool,
-    pub columns: Vec<ColumnInfo>,
-    /// Rows in data files, before any delete files apply.
-    pub rows: Option<u64>,
-    pub bytes: Option<u64>,
-    pub data_files: Option<u64>,
-    pub delete_files: Option<u64>,
-    pub snapshots: u64,
-    pub updated: Option<String>,
-    /// Such as `month(purchased_at)`.
-    pub partitioning: Vec<String>,
-    pub format_version: u8,
-    pub location: String,
-    /// The query for the first rows, without columns that cannot be read.
-    pub preview_sql: String,
-}
-
-const PREVIEW_ROWS: usize = 100;
+const LISTINGS_IN_FLIGHT: usize = 16;
 
 pub(crate) async fn listing(planner: &Planner, connection: &str, namespace: &[String]) -> Result<Listing> {
     let catalog = planner.attach(connection, None).await?.catalog;
@@ -54,45 +36,40 @@ pub(crate) async fn listing(planner: &Planner, connection: &str, namespace: &[St
     Ok(Listing { namespaces, tables, views })
 }
 
-pub(crate) async fn table_info(planner: &Planner, name: &TableName) -> Result<TableInfo> {
-    let attached = planner.attach(&name.connection, None).await?;
-    let preview = |columns: &str| format!("SELECT {columns} FROM {name} LIMIT {PREVIEW_ROWS}");
-    let table = match planner.load(&attached, name).await? {
-        Some(Found::Table(table)) => table,
-        Some(Found::View(_)) => {
-            let columns = query_columns(planner, sql::parse_query(&preview("*"))?).await?;
-            return Ok(TableInfo { is_view: true, columns, preview_sql: preview("*"), ..TableInfo::default() });
-        }
-        None => return Err(ErrorKind::NotFound.error(format!("{name} no longer exists, or is not an Iceberg table"))),
-    };
-    let metadata = &table.metadata;
-    let total = |key| metadata.current_snapshot().map_or(Some(0), |snapshot| snapshot.total(key));
-    let unreadable: Vec<_> = metadata
-        .current_fields()
-        .iter()
-        .filter(|field| !types::is_readable(field))
-        .map(|field| quote_name(&field.name))
-        .collect();
-    let updated =
-        metadata.current_snapshot().and_then(|snapshot| chrono::DateTime::from_timestamp_millis(snapshot.timestamp_ms));
-    Ok(TableInfo {
-        is_view: false,
-        columns: table_columns(&table),
-        rows: total("total-records"),
-        bytes: total("total-files-size"),
-        data_files: total("total-data-files"),
-        delete_files: total("total-delete-files"),
-        snapshots: metadata.snapshots.len() as u64,
-        updated: updated.map(|time| time.format("%Y-%m-%d %H:%M UTC").to_string()),
-        partitioning: metadata.partitioning(),
-        format_version: metadata.format_version,
-        location: metadata.location.clone(),
-        preview_sql: if unreadable.is_empty() {
-            preview("*")
-        } else {
-            preview(&format!("* EXCLUDE ({})", unreadable.join(", ")))
-        },
-    })
+/// Every namespace below `parent`, at any depth.
+pub(super) async fn descendants(attached: &Attached, parent: Vec<String>) -> Result<Vec<Vec<String>>> {
+    let (mut found, mut level) = (Vec::new(), vec![parent]);
+    while !level.is_empty() {
+        let children = level.iter().map(async |parent| -> Result<Vec<_>> {
+            Ok(attached
+                .catalog
+                .namespaces(parent)
+                .await?
+                .into_iter()
+                .map(|child| [&parent[..], &[child]].concat())
+                .collect())
+        });
+        level = futures::stream::iter(children).buffered(LISTINGS_IN_FLIGHT).try_concat().await?;
+        found.extend(level.iter().cloned());
+    }
+    found.sort();
+    Ok(found)
+}
+
+/// The tables and views of `namespaces`, each with whether it is a view.
+pub(super) async fn tables_in(attached: &Attached, namespaces: &[Vec<String>]) -> Result<Vec<(TableId, bool)>> {
+    let listings = namespaces.iter().map(async |namespace| -> Result<Vec<_>> {
+        let (tables, views) = tokio::try_join!(attached.catalog.tables(namespace), attached.catalog.views(namespace))?;
+        let kinds = tables.into_iter().map(|name| (name, false)).chain(views.into_iter().map(|name| (name, true)));
+        Ok(kinds.map(|(name, is_view)| (TableId { namespace: namespace.clone(), name }, is_view)).collect())
+    });
+    futures::stream::iter(listings).buffered(LISTINGS_IN_FLIGHT).try_concat().await
+}
+
+pub(crate) async fn all_tables(planner: &Planner, connection: &str) -> Result<Vec<TableName>> {
+    let attached = planner.attach(connection, None).await?;
+    let tables = tables_in(&attached, &descendants(&attached, Vec::new()).await?).await?;
+    Ok(tables.into_iter().map(|(id, _)| TableName { connection: connection.into(), id }).collect())
 }
 
 pub(super) fn table_columns(table: &Table) -> Vec<ColumnInfo> {

@@ -15,7 +15,7 @@ use super::{Output, Runner, show};
 use crate::config::{Replacement, expand_home};
 use crate::engine::{Planner, Temporary};
 use crate::error::Result;
-use crate::export::Format;
+use crate::export::{Format, Writing};
 use crate::results::{ResultSet, plain_batch, plain_schema};
 use crate::runtime::Phase;
 use crate::sql::Action;
@@ -42,7 +42,7 @@ impl Executor<'_> {
     pub async fn execute(&mut self, action: Action) -> Result<Done> {
         let planner = self.planner;
         let rows = match action {
-            Action::Query(query) => planner.start(&planner.plan(*query).await?, Phase::Running).await?,
+            Action::Query(query) => planner.start_query(*query).await?,
             Action::Explain { analyze, query } => one_batch(show::plan(planner, *query, analyze).await?)?,
             Action::Describe(query) => one_batch(show::query_columns(planner, *query).await?)?,
             Action::DescribeTable(name) => one_batch(show::table_columns(planner, &name).await?)?,
@@ -102,7 +102,8 @@ impl Executor<'_> {
                     break name;
                 }
             };
-            let result = ResultSet::create(name.clone(), plain_schema(&rows.schema()), self.planner.engine.scratch()?)?;
+            let result =
+                ResultSet::create(name.clone(), plain_schema(&rows.schema()), &self.planner.engine.scratch()?)?;
             session.temporaries.insert(name, Temporary::Result(Arc::downgrade(&result) as _));
             result
         };
@@ -142,7 +143,7 @@ async fn write_rows(
 ) -> Result<()> {
     // Most failures come before the first row, and should not leave a header behind.
     let (schema, first) = (plain_schema(&rows.schema()), rows.try_next().await?);
-    let mut writer = format.writer(&schema, &mut *out)?;
+    let mut writer = Writing::new(format).writer(&schema, &mut *out)?;
     if let Some(first) = first {
         writer.write(&plain_batch(&first, &schema)?)?;
         planner.meter.rows.add(first.num_rows() as u64);

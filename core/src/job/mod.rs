@@ -1,10 +1,13 @@
 //! Runs scripts. The window and the command line start the same jobs and watch the same figures.
 
+pub(crate) mod analyze;
 pub(crate) mod browse;
 pub(crate) mod check;
+pub(crate) mod describe;
 mod execute;
 mod modify;
 mod show;
+pub(crate) mod suggest;
 mod task;
 
 use std::io::Write;
@@ -16,11 +19,13 @@ pub use task::{Task, Wake};
 use tokio_util::sync::CancellationToken;
 
 use self::execute::Executor;
+use crate::config::{History, HistoryEntry};
 use crate::engine::{Engine, Planner, Session, TableName};
 use crate::error::{Error, ErrorKind, Result};
 use crate::export::Format;
 use crate::results::ResultSet;
 use crate::runtime::{self, Meter, Phase, Progress};
+use crate::secret::hide_keys_of;
 use crate::sql::{self, Statement};
 
 /// How long a cancel lets a commit finish, so that the outcome is usually known.
@@ -34,12 +39,14 @@ pub enum Output {
     Write(Format, Box<dyn Write + Send>),
 }
 
-/// Says whether a table may be dropped.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Drops {
-    Allowed,
-    /// The job pauses at each drop until [`Job::answer`] is called.
-    Ask,
+/// Who runs a script.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    CommandLine,
+    /// The script goes into the history, and the job pauses at each drop until [`Job::answer`] is called.
+    User,
+    /// The window, to fill one of its views.
+    View,
 }
 
 /// A drop that waits for a yes.
@@ -65,12 +72,14 @@ struct State {
     reports: Vec<Report>,
     result: Option<Arc<ResultSet>>,
     question: Option<(DropQuestion, tokio::sync::oneshot::Sender<bool>)>,
+    has_writes_left: bool,
     outcome: Option<Result<()>>,
     /// Set after the outcome, once whatever a cancelled write left is cleared away.
     is_idle: bool,
 }
 
 struct Shared {
+    script: String,
     state: Mutex<State>,
     changed: Condvar,
     cancel: CancellationToken,
@@ -85,6 +94,12 @@ impl Shared {
     }
 
     fn end(&self, outcome: Result<()>) {
+        let hide = |text: &str| hide_keys_of(&self.script, text);
+        let outcome = outcome.map_err(|error| Error {
+            message: hide(&error.message),
+            hint: error.hint.as_deref().map(hide),
+            ..error
+        });
         self.update(|state| {
             state.meter.stop_clock();
             state.question = None;
@@ -102,20 +117,30 @@ impl Job {
         session: Arc<Mutex<Session>>,
         script: String,
         output: Output,
-        drops: Drops,
+        caller: Caller,
         wake: Wake,
     ) -> Self {
         let shared = Arc::new(Shared {
+            script: script.clone(),
             state: Mutex::default(),
             changed: Condvar::new(),
             cancel: CancellationToken::new(),
             wake,
         });
-        let mut runner = Runner { engine, session, output, drops, shared: Arc::clone(&shared) };
+        let mut runner = Runner { engine, session, output, caller, shared: Arc::clone(&shared) };
         task::on_own_thread(async move || {
             runtime::lower_priority();
+            let (started_ms, started) = (chrono::Utc::now().timestamp_millis(), std::time::Instant::now());
             let outcome = task::catching_panics(runner.run(&script)).await;
+            let (elapsed, error) =
+                (started.elapsed(), outcome.as_ref().err().map(|error| hide_keys_of(&script, &error.message)));
             runner.shared.end(outcome);
+            if caller == Caller::User && !script.trim().is_empty() {
+                let rows = runner.shared.state.lock().meter.rows.get();
+                let entry = HistoryEntry { started_ms, sql: script, elapsed, rows, error };
+                // The history's own list shows why it cannot be opened.
+                History::open(&runner.engine.home).and_then(|history| history.add(&entry)).ok();
+            }
             runner.shared.update(|state| state.is_idle = true);
         });
         Self(shared)
@@ -127,6 +152,12 @@ impl Job {
         meter.progress()
     }
 
+    /// The operators of the current statement, or of the last.
+    pub fn plan(&self) -> Vec<crate::PlanStep> {
+        let meter = Arc::clone(&self.0.state.lock().meter);
+        meter.steps()
+    }
+
     /// The reports from the `first` on.
     pub fn reports(&self, first: usize) -> Vec<Report> {
         self.0.state.lock().reports.iter().skip(first).cloned().collect()
@@ -135,6 +166,12 @@ impl Job {
     /// The latest statement's rows, which may still be arriving.
     pub fn result(&self) -> Option<Arc<ResultSet>> {
         self.0.state.lock().result.clone()
+    }
+
+    /// Whether a statement that changes something is running, or is still to come.
+    pub fn is_writing(&self) -> bool {
+        let state = self.0.state.lock();
+        state.outcome.is_none() && state.has_writes_left
     }
 
     /// `None` while the job runs.
@@ -182,7 +219,7 @@ struct Runner {
     engine: Arc<Engine>,
     session: Arc<Mutex<Session>>,
     output: Output,
-    drops: Drops,
+    caller: Caller,
     shared: Arc<Shared>,
 }
 
@@ -197,7 +234,9 @@ impl Runner {
                 .error(format!("One {} file cannot hold the results of several queries", format.name()))
                 .hint("Use COPY (…) TO for each."));
         }
+        let last_write = statements.iter().rposition(|statement| statement.action.writes());
         for (index, statement) in statements.into_iter().enumerate() {
+            self.shared.state.lock().has_writes_left = Some(index) <= last_write;
             if index > 0 {
                 self.shared.update(|state| state.meter = Arc::default());
             }

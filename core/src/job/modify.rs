@@ -9,7 +9,7 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 
 use super::execute::{Done, Executor, drain};
-use super::{DropQuestion, Drops, cancelled};
+use super::{Caller, DropQuestion, cancelled};
 use crate::engine::{Found, Target, Temporary, fit_columns};
 use crate::error::{Error, ErrorKind, Result};
 use crate::results::{ResultSet, plain_schema};
@@ -126,7 +126,7 @@ impl Executor<'_> {
         };
         let catalog = attached.for_writing()?;
         let deletes_files = catalog.drop_deletes_files(&table.id).await?;
-        if self.runner.drops == Drops::Ask {
+        if self.runner.caller != Caller::CommandLine {
             let (reply, answer) = tokio::sync::oneshot::channel();
             self.runner
                 .shared
@@ -212,7 +212,7 @@ impl Executor<'_> {
         let table = ResultSet::create(
             name.into(),
             plain_schema(&Schema::new(columns.clone())),
-            self.planner.engine.scratch()?,
+            &self.planner.engine.scratch()?,
         )?;
         for rows in [existing, added].into_iter().flatten() {
             // Only the last plan's rows count as this statement's.

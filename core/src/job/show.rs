@@ -5,16 +5,14 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::metrics::MetricType;
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{FutureExt, TryStreamExt};
 
-use super::browse::{self, ColumnInfo};
+use super::browse::{self, ColumnInfo, descendants};
 use crate::engine::{Attached, Found, Place, Planner, Temporary};
 use crate::error::Result;
 use crate::runtime::Phase;
 use crate::sql::ast::{Ident, ObjectName, Query};
 use crate::sql::{self, Name};
-
-const LISTINGS_IN_FLIGHT: usize = 16;
 
 fn texts<T>(rows: &[T], text: impl Fn(&T) -> &str) -> ArrayRef {
     Arc::new(StringArray::from_iter_values(rows.iter().map(text)))
@@ -44,26 +42,6 @@ async fn place(planner: &Planner, named: Option<&Name>) -> Result<(Attached, Pla
     Ok((planner.attach(&place.connection, None).await?, place))
 }
 
-/// Every namespace below `parent`, at any depth.
-async fn descendants(attached: &Attached, parent: Vec<String>) -> Result<Vec<Vec<String>>> {
-    let (mut found, mut level) = (Vec::new(), vec![parent]);
-    while !level.is_empty() {
-        let children = level.iter().map(async |parent| -> Result<Vec<_>> {
-            Ok(attached
-                .catalog
-                .namespaces(parent)
-                .await?
-                .into_iter()
-                .map(|child| [&parent[..], &[child]].concat())
-                .collect())
-        });
-        level = futures::stream::iter(children).buffered(LISTINGS_IN_FLIGHT).try_concat().await?;
-        found.extend(level.iter().cloned());
-    }
-    found.sort();
-    Ok(found)
-}
-
 pub(super) async fn schemas(planner: &Planner, within: Option<Name>) -> Result<RecordBatch> {
     let (attached, place) = place(planner, within.as_ref()).await?;
     let parent = if within.is_some() { place.namespace } else { Vec::new() };
@@ -75,12 +53,10 @@ pub(super) async fn tables(planner: &Planner, within: Option<Name>) -> Result<Re
     let (attached, place) = place(planner, within.as_ref()).await?;
     let namespaces =
         if place.namespace.is_empty() { descendants(&attached, Vec::new()).await? } else { vec![place.namespace] };
-    let listings = namespaces.iter().map(async |namespace| -> Result<Vec<_>> {
-        let (tables, views) = tokio::try_join!(attached.catalog.tables(namespace), attached.catalog.views(namespace))?;
-        let kinds = tables.into_iter().map(|name| (name, "table")).chain(views.into_iter().map(|name| (name, "view")));
-        Ok(kinds.map(|(name, kind)| (namespace.join("."), name, kind)).collect())
-    });
-    let mut rows = futures::stream::iter(listings).buffered(LISTINGS_IN_FLIGHT).try_concat().await?;
+    let row = |(id, is_view): (crate::TableId, bool)| {
+        (id.namespace.join("."), id.name, if is_view { "view" } else { "table" })
+    };
+    let mut rows: Vec<_> = browse::tables_in(&attached, &namespaces).await?.into_iter().map(row).collect();
     for (name, temporary) in planner.session.temporaries.iter().filter(|_| within.is_none()) {
         match temporary {
             Temporary::Table(_) => rows.push((String::new(), name.clone(), "temporary table")),

@@ -2,12 +2,13 @@
 
 use std::any::{Any, TypeId};
 use std::fmt;
-use std::num::NonZeroUsize;
+
 use std::sync::Arc;
 
 use bytesize::ByteSize;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, Gauge, MetricBuilder};
 use lru::LruCache;
 use parking_lot::Mutex;
 
@@ -44,9 +45,9 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    pub fn new(limit: NonZeroUsize) -> Self {
+    pub fn new(limit: usize) -> Self {
         let cache = Mutex::new(Cache { entries: LruCache::unbounded(), bytes: 0 });
-        Self { limit: limit.get(), operators: FairSpillPool::new(limit.get()), cache }
+        Self { limit, operators: FairSpillPool::new(limit), cache }
     }
 
     pub fn limit(&self) -> usize {
@@ -156,13 +157,79 @@ impl MemoryPool for StatementPool {
     }
 }
 
+pub(super) const MEMORY_METRIC: &str = "memory_bytes";
+pub(super) const PEAK_MEMORY_METRIC: &str = "peak_memory_bytes";
+
+/// One operator's view of its statement's pool, which shows in its metrics what it holds.
+#[derive(Debug)]
+pub(crate) struct OperatorPool {
+    statement: Arc<StatementPool>,
+    held: Gauge,
+    peak: Gauge,
+}
+
+impl OperatorPool {
+    pub fn new(statement: Arc<StatementPool>, metrics: &ExecutionPlanMetricsSet) -> Self {
+        let [held, peak] =
+            [MEMORY_METRIC, PEAK_MEMORY_METRIC].map(|name| MetricBuilder::new(metrics).global_gauge(name));
+        Self { statement, held, peak }
+    }
+
+    fn grew(&self, bytes: usize) {
+        self.held.add(bytes);
+        self.peak.set_max(self.held.value());
+    }
+}
+
+impl fmt::Display for OperatorPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.statement.fmt(f)
+    }
+}
+
+impl MemoryPool for OperatorPool {
+    fn name(&self) -> &str {
+        self.statement.name()
+    }
+
+    fn register(&self, consumer: &MemoryConsumer) {
+        self.statement.register(consumer);
+    }
+
+    fn unregister(&self, consumer: &MemoryConsumer) {
+        self.statement.unregister(consumer);
+    }
+
+    fn grow(&self, reservation: &MemoryReservation, additional: usize) {
+        self.statement.grow(reservation, additional);
+        self.grew(additional);
+    }
+
+    fn shrink(&self, reservation: &MemoryReservation, shrink: usize) {
+        self.statement.shrink(reservation, shrink);
+        self.held.sub(shrink);
+    }
+
+    fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
+        self.statement.try_grow(reservation, additional).inspect(|()| self.grew(additional))
+    }
+
+    fn reserved(&self) -> usize {
+        self.statement.reserved()
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        self.statement.memory_limit()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn caches_give_way_to_operators() {
-        let memory = Arc::new(Memory::new(NonZeroUsize::new(3000).unwrap()));
+        let memory = Arc::new(Memory::new(3000));
         let key = |part| CacheKey { file: "f".into(), part: (part, 0) };
         memory.cache(key(0), 0u8, 900);
         memory.cache(key(1), 1u8, 900);

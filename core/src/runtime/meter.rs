@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 
+use super::steps::{PlanStep, steps};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
     #[default]
@@ -45,6 +47,8 @@ pub struct Progress {
     pub memory_bytes: u64,
     pub peak_memory_bytes: u64,
     pub spilled_bytes: u64,
+    /// The operator that has spilled most.
+    pub spiller: Option<String>,
 }
 
 #[derive(Debug, Default)]
@@ -71,18 +75,27 @@ struct State {
     ended: Option<Instant>,
     /// Operators count their own spill, so the running plan is asked for it.
     plan: Option<Arc<dyn ExecutionPlan>>,
+    /// The last plan, as it was when it ended.
+    ended_steps: Vec<PlanStep>,
     spilled_by_earlier_plans: u64,
 }
 
 impl Default for State {
     fn default() -> Self {
-        Self { phase: Phase::default(), started: Instant::now(), ended: None, plan: None, spilled_by_earlier_plans: 0 }
+        Self {
+            phase: Phase::default(),
+            started: Instant::now(),
+            ended: None,
+            plan: None,
+            ended_steps: Vec::new(),
+            spilled_by_earlier_plans: 0,
+        }
     }
 }
 
 impl State {
-    fn spilled_bytes(&self) -> u64 {
-        self.spilled_by_earlier_plans + self.plan.as_ref().map_or(0, spilled_bytes)
+    fn steps(&self, with_details: bool) -> Vec<PlanStep> {
+        self.plan.as_ref().map_or_else(|| self.ended_steps.clone(), |plan| steps(plan, with_details))
     }
 }
 
@@ -112,11 +125,26 @@ impl Meter {
     /// Follows `plan`, and lets go of the one before, which stops what that had prefetched.
     pub fn watch(&self, plan: Option<Arc<dyn ExecutionPlan>>) {
         let mut state = self.state.lock();
-        state.spilled_by_earlier_plans = state.spilled_bytes();
+        state.ended_steps = state.steps(true);
+        if plan.is_some() {
+            state.spilled_by_earlier_plans += spilled_bytes(&std::mem::take(&mut state.ended_steps));
+        }
         let earlier = std::mem::replace(&mut state.plan, plan);
         // Freeing a large plan takes a while, and the window reads this state.
         drop(state);
         drop(earlier);
+    }
+
+    pub fn steps(&self) -> Vec<PlanStep> {
+        self.state.lock().steps(true)
+    }
+
+    /// Forgets the scans of a plan that was given up.
+    pub fn restart_scans(&self) {
+        self.watch(None);
+        for counter in [&self.rows_planned, &self.rows_scanned, &self.files_read, &self.files_pruned] {
+            counter.0.store(0, Relaxed);
+        }
     }
 
     pub fn stop_clock(&self) {
@@ -126,6 +154,7 @@ impl Meter {
     pub fn progress(&self) -> Progress {
         let state = self.state.lock();
         let (planned, scanned) = (self.rows_planned.get(), self.rows_scanned.get());
+        let steps = state.steps(false);
         Progress {
             phase: state.phase,
             elapsed: state.ended.unwrap_or_else(Instant::now) - state.started,
@@ -139,12 +168,16 @@ impl Meter {
             files_pruned: self.files_pruned.get(),
             memory_bytes: self.memory_bytes.get(),
             peak_memory_bytes: self.peak_memory_bytes.get(),
-            spilled_bytes: state.spilled_bytes(),
+            spilled_bytes: state.spilled_by_earlier_plans + spilled_bytes(&steps),
+            spiller: steps
+                .into_iter()
+                .filter(|step| step.spilled_bytes > 0)
+                .max_by_key(|step| step.spilled_bytes)
+                .map(|step| step.name),
         }
     }
 }
 
-fn spilled_bytes(plan: &Arc<dyn ExecutionPlan>) -> u64 {
-    let own = plan.metrics().and_then(|metrics| metrics.spilled_bytes()).unwrap_or(0);
-    own as u64 + plan.children().into_iter().map(spilled_bytes).sum::<u64>()
+fn spilled_bytes(steps: &[PlanStep]) -> u64 {
+    steps.iter().map(|step| step.spilled_bytes).sum()
 }

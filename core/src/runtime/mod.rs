@@ -1,13 +1,17 @@
 //! Threads, the memory budget, and the figures of a running statement.
 
+mod blocks;
 mod memory;
 mod meter;
+mod steps;
 
 use std::sync::LazyLock;
 
-pub(crate) use memory::{CacheKey, Memory, StatementPool, default_memory_limit};
+pub(crate) use blocks::{Block, BlockFile, batch_bytes, compact, rows_within};
+pub(crate) use memory::{CacheKey, Memory, OperatorPool, StatementPool, default_memory_limit};
 pub(crate) use meter::Meter;
 pub use meter::{Phase, Progress};
+pub use steps::PlanStep;
 use thread_priority::ThreadPriority;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::task::AbortOnDropHandle;

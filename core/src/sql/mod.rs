@@ -3,6 +3,7 @@
 mod aliases;
 mod clauses;
 mod dialect;
+pub(crate) mod editing;
 mod expand;
 pub(crate) mod names;
 mod parse;

@@ -34,6 +34,15 @@ pub(crate) enum Action {
 }
 
 impl Action {
+    /// Whether it changes a catalog or a file.
+    pub fn writes(&self) -> bool {
+        match self {
+            Self::CreateTable(create) => !create.is_temporary,
+            Self::Use(_) | Self::Set { .. } | Self::CreateTemporaryView { .. } => false,
+            other => !other.returns_rows(),
+        }
+    }
+
     pub fn returns_rows(&self) -> bool {
         use Action::*;
         matches!(

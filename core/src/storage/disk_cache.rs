@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -27,7 +27,7 @@ const LEDGER: &str = "ledger";
 #[derive(Debug)]
 pub(crate) struct DiskCache {
     folder: PathBuf,
-    limit: AtomicU64,
+    limit: u64,
     backlog: Arc<Semaphore>,
     /// One write at a time leaves the cores to queries.
     turn: tokio::sync::Mutex<()>,
@@ -38,7 +38,7 @@ impl DiskCache {
         // The folder's name is the format's version.
         Self {
             folder: cache_folder.join("files-1"),
-            limit: limit.into(),
+            limit,
             backlog: Arc::new(Semaphore::new(BACKLOG_BYTES as usize)),
             turn: Default::default(),
         }
@@ -64,8 +64,7 @@ impl DiskCache {
 
     /// Returns at once, and writes in the background.
     pub fn put(self: &Arc<Self>, key: String, chunk: Chunk) {
-        let size =
-            u32::try_from(chunk.bytes.len()).ok().filter(|size| u64::from(*size) < self.limit.load(Relaxed) / 10);
+        let size = u32::try_from(chunk.bytes.len()).ok().filter(|size| u64::from(*size) < self.limit / 10);
         let Some(queued) = size.and_then(|size| Arc::clone(&self.backlog).try_acquire_many_owned(size.max(1)).ok())
         else {
             return;
@@ -94,10 +93,10 @@ impl DiskCache {
 
         let mut ledger = OpenOptions::new().create(true).append(true).open(self.folder.join(LEDGER))?;
         ledger.write_all(&vec![0; (header.len() + chunk.bytes.len()).div_ceil(LEDGER_UNIT as usize)])?;
-        let slack = self.limit.load(Relaxed) / 10;
+        let slack = self.limit / 10;
         if ledger.metadata()?.len() * LEDGER_UNIT >= slack {
             ledger.set_len(0)?;
-            self.shrink_to(self.limit.load(Relaxed) - slack);
+            self.shrink_to(self.limit - slack);
         }
         Ok(())
     }
@@ -129,13 +128,7 @@ impl DiskCache {
     }
 
     pub fn limit(&self) -> u64 {
-        self.limit.load(Relaxed)
-    }
-
-    /// Blocks.
-    pub fn set_limit(&self, bytes: u64) {
-        self.limit.store(bytes, Relaxed);
-        self.shrink_to(bytes / 10 * 9);
+        self.limit
     }
 }
 

@@ -202,7 +202,14 @@ pub(super) fn to_text(array: &ArrayRef) -> Result<ArrayRef> {
         .with_null("NULL")
         .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
         .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z"));
-    Ok(cast_with_options(array, &DataType::Utf8View, &CastOptions { safe: false, format_options })?)
+    let options = CastOptions { safe: false, format_options };
+    // Arrow casts neither structs and maps, nor bytes that are not UTF-8.
+    cast_with_options(array, &DataType::Utf8View, &options).or_else(|_| {
+        let formatter = arrow::util::display::ArrayFormatter::try_new(array, &options.format_options)?;
+        let texts =
+            (0..array.len()).map(|row| array.is_valid(row).then(|| formatter.value(row).try_to_string()).transpose());
+        Ok(Arc::new(texts.collect::<Result<StringViewArray, _>>()?) as _)
+    })
 }
 
 pub(in crate::engine) fn parse_uuids(array: &ArrayRef) -> Result<ArrayRef> {

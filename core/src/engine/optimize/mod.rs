@@ -1,7 +1,9 @@
 //! What Lakelens adds to DataFusion's optimiser.
 
+mod distincts;
 mod estimate;
 mod filter_routes;
+mod input_order;
 mod join_order;
 mod subqueries;
 
@@ -32,5 +34,6 @@ pub(super) async fn physical_plan(state: &SessionState, plan: &LogicalPlan) -> R
             state.config_mut().options_mut().optimizer.join_reordering = false;
         }
     }
-    filter_routes::drop_strays(state.query_planner().create_physical_plan(&plan, &state).await?)
+    let plan = distincts::regroup(plan)?;
+    input_order::keep(filter_routes::drop_strays(state.query_planner().create_physical_plan(&plan, &state).await?)?)
 }

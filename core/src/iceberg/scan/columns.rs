@@ -16,6 +16,9 @@ use crate::iceberg::read::{BATCH_ROWS, Batches, Wanted, memory_size, repeat};
 use crate::runtime::CacheKey;
 use crate::storage::Chunk;
 
+/// Under a `LIMIT`, rows are decoded and cached in multiples of this.
+const HEAD_ROWS: usize = 1024;
+
 /// A decoded column, one array per batch, before deletes.
 type Decoded = Vec<Packed>;
 
@@ -34,6 +37,8 @@ pub(super) struct GroupColumns {
     row_group: Option<usize>,
     pub first_row: u64,
     rows: usize,
+    /// Only the group's first rows are read, which are all that the query needs.
+    pub is_head: bool,
     sources: Vec<Source>,
 }
 
@@ -47,6 +52,9 @@ impl GroupColumns {
             ),
             None => (0, file.selector.task.file.rows as usize),
         };
+        let limit = file.selector.scan.limit.filter(|_| file.selector.task.keeps_every_row());
+        let head = limit.and_then(|limit| limit.max(1).checked_next_multiple_of(HEAD_ROWS)).filter(|head| *head < rows);
+        let (rows, is_head) = (head.unwrap_or(rows), head.is_some());
         let source = |(index, column): (usize, &Wanted)| {
             if !file.selector.needs(index) {
                 return Ok(Source::Unneeded);
@@ -61,14 +69,14 @@ impl GroupColumns {
                         .scan
                         .table
                         .memory
-                        .cached(&cache_key(file, group, column))
+                        .cached(&cache_key(file, group, rows, column))
                         .map_or(Source::Stored(root), Source::Cached));
                 }
             };
             Ok(Source::Constant(repeat(&constant, rows.min(BATCH_ROWS))?))
         };
         let sources = file.selector.columns.iter().enumerate().map(source).collect::<Result<_>>()?;
-        Ok(Self { row_group: row_group.map(|(_, index)| index), first_row, rows, sources })
+        Ok(Self { row_group: row_group.map(|(_, index)| index), first_row, rows, is_head, sources })
     }
 
     /// The file's top-level columns that must be fetched and decoded for those that `wanted` picks.
@@ -89,12 +97,12 @@ impl GroupColumns {
     }
 }
 
-fn cache_key(file: &OpenFile, row_group: usize, column: &Wanted) -> CacheKey {
+fn cache_key(file: &OpenFile, row_group: usize, rows: usize, column: &Wanted) -> CacheKey {
     // Schema changes alter what the same bytes decode to, and a nested field's id can change alone.
     let nested_shape =
         column.field.field_type.is_nested().then(|| serde_json::to_vec(&column.field).unwrap_or_default());
     let shape =
-        BuildHasherDefault::<DefaultHasher>::default().hash_one((&column.data_type, nested_shape, file.key.part));
+        BuildHasherDefault::<DefaultHasher>::default().hash_one((&column.data_type, nested_shape, file.key.part, rows));
     CacheKey { file: Arc::clone(&file.key.file), part: ((row_group as u64) << 32 | column.field.id as u64, shape) }
 }
 
@@ -121,14 +129,14 @@ impl ColumnReader {
         let roots = group.roots(|index| indices.contains(&index));
         let (mut decoder, mut decoded) = (None, None);
         if let Some((footer, row_group)) = file.footer().zip(group.row_group).filter(|_| !roots.is_empty()) {
-            let rows = only.map(|batches| {
-                RowSelection::from_consecutive_ranges(batches.iter().map(|batch| group.batch_rows(*batch)), group.rows)
+            let (stored, all) = (&footer.row_groups()[row_group], Vec::from_iter(0..group.batches()));
+            let rows = only.or(group.is_head.then_some(&all)).map(|batches| {
+                let ranges = batches.iter().map(|batch| group.batch_rows(*batch));
+                RowSelection::from_consecutive_ranges(ranges, group.rows)
             });
-
             decoder = Some(decoding(&file.location, || footer.decode(chunks.to_vec(), Some(row_group), &roots, rows))?);
             // Each core holds one unit's columns outside the budget until they are whole.
-            let expected_bytes =
-                footer.row_groups()[row_group].total_byte_size() as usize + group.rows * roots.len() * 16;
+            let expected_bytes = stored.total_byte_size() as usize + group.rows * roots.len() * 16;
             let fits = expected_bytes < file.selector.scan.table.memory.cache_room() / (4 * crate::runtime::cores());
             decoded = (fits && only.is_none()).then(|| indices.iter().map(|_| Vec::new()).collect());
         }
@@ -180,7 +188,7 @@ impl ColumnReader {
             {
                 let size = memory_size(column.iter().flat_map(Packed::parts)) + column.len() * 256;
                 file.selector.scan.table.memory.cache(
-                    cache_key(file, row_group, &file.selector.columns[*index]),
+                    cache_key(file, row_group, self.group.rows, &file.selector.columns[*index]),
                     column,
                     size,
                 );

@@ -1,6 +1,7 @@
 //! Delete files. Those of one scope are read once and merged, so each row costs one look-up.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use ::iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, StructType, Transform, Type};
@@ -40,6 +41,8 @@ struct Group {
     files: Vec<Arc<ContentFile>>,
     /// The highest sequence number of data that any of the files can delete from.
     reach: i64,
+    /// A hash of the files, in any order.
+    fingerprint: u64,
     loaded: OnceCell<Loaded>,
 }
 
@@ -69,6 +72,8 @@ impl DeleteIndex {
             let group = groups.entry(scope).or_insert_with(|| Group { reach: i64::MIN, ..Group::default() });
             // A position delete also applies to rows of its own commit; an equality delete does not.
             group.reach = group.reach.max(file.sequence_number - i64::from(is_equality));
+            let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one((&file.path, &file.blob));
+            group.fingerprint = group.fingerprint.wrapping_add(hash);
             group.files.push(file);
         }
         Ok(Self(groups.into_iter().map(|(scope, group)| (scope, Arc::new(group))).collect()))
@@ -98,6 +103,10 @@ pub(super) struct Applicable(Vec<Arc<Group>>);
 impl Applicable {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn fingerprint(&self) -> u64 {
+        self.0.iter().fold(0, |sum, group| sum.wrapping_add(group.fingerprint))
     }
 
     pub async fn load(&self, table: &Arc<Table>, file: &ContentFile) -> Result<Deletes> {

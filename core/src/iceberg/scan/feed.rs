@@ -114,7 +114,7 @@ impl FeedPlan {
     }
 
     fn window(&self) -> Arc<Window> {
-        let first_slots = match (self.scan.is_limited, self.order.is_some() && !self.filters.is_empty()) {
+        let first_slots = match (self.scan.limit.is_some(), self.order.is_some() && !self.filters.is_empty()) {
             (true, _) if self.scan.filter.is_none() => 1,
             (true, _) | (_, true) => 4,
             _ => MAX_AHEAD,
@@ -186,6 +186,7 @@ impl FeedPlan {
             };
             for index in self.row_groups(&file.selector, footer) {
                 let columns = decoding(&file.location, || GroupColumns::locate(&file, Some((footer, index))))?;
+                let is_enough = columns.is_head;
                 let ranges = decoding(&file.location, || Ok(footer.ranges(index, &columns.roots(|_| true))))?;
                 let leases = vec![
                     Arc::clone(&file_lease),
@@ -197,6 +198,9 @@ impl FeedPlan {
                     None => runtime::spawn(runtime::io(), Unit::fetch(file, columns, ranges, leases)).boxed(),
                 };
                 units.send(unit).ok();
+                if is_enough {
+                    return Ok(());
+                }
             }
         }
         Ok(())

@@ -35,8 +35,8 @@ struct Scan {
     output: SchemaRef,
     filter: Option<Arc<dyn PhysicalExpr>>,
     files: Vec<FileTask>,
-    /// Whether the query may need only the first rows.
-    is_limited: bool,
+    /// How many of the rows that pass the filter the query needs at most.
+    limit: Option<usize>,
     /// Off only to check that statistics never change an answer.
     uses_statistics: bool,
 }
@@ -47,4 +47,10 @@ struct FileTask {
     deletes: deletes::Applicable,
     /// The bounds prove that every row passes the filter.
     all_rows_match: bool,
+}
+
+impl FileTask {
+    fn keeps_every_row(&self) -> bool {
+        self.all_rows_match && self.deletes.is_empty()
+    }
 }

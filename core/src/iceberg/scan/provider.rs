@@ -1,5 +1,6 @@
 //! Plans a scan: which manifests, which files, and which deletes apply to each.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
@@ -28,6 +29,8 @@ pub(crate) struct IcebergProvider {
     columns: Vec<Wanted>,
     schema: SchemaRef,
     uses_statistics: bool,
+    /// The paths of the only data files to read.
+    only: Option<HashSet<String>>,
 }
 
 impl IcebergProvider {
@@ -39,7 +42,47 @@ impl IcebergProvider {
             schema: Arc::new(Schema::new(fields.iter().map(|field| query_field(field)).collect::<Vec<_>>())),
             table,
             uses_statistics,
+            only: None,
         })
+    }
+
+    /// A snapshot and its parent, both with the snapshot's columns, and only the files that differ between them.
+    pub async fn around_commit(table: Arc<Table>, as_of: &AsOf) -> Result<(Self, Self)> {
+        let (after, before) =
+            (Self::new(Arc::clone(&table), as_of, true)?, Self::new(Arc::clone(&table), as_of, true)?);
+        let parent = table.resolve(as_of)?.0.and_then(|snapshot| snapshot.parent_snapshot_id);
+        if parent.is_some_and(|id| table.metadata.snapshot(id).is_none()) {
+            return Err(ErrorKind::NotFound
+                .error("The snapshot before this one has expired, so there is nothing to compare it with"));
+        }
+        let before = Self { snapshot_id: parent, ..before };
+        let (new, old) = tokio::try_join!(after.deletes_by_file(), before.deletes_by_file())?;
+        let unlike = |these: &HashMap<String, u64>, those: &HashMap<String, u64>| {
+            Some(
+                these
+                    .iter()
+                    .filter(|(path, deletes)| those.get(*path) != Some(deletes))
+                    .map(|(path, _)| path.clone())
+                    .collect(),
+            )
+        };
+        Ok((Self { only: unlike(&new, &old), ..after }, Self { only: unlike(&old, &new), ..before }))
+    }
+
+    pub fn reads_nothing(&self) -> bool {
+        self.only.as_ref().is_some_and(HashSet::is_empty)
+    }
+
+    /// Each data file's path, and a hash of the delete files that may touch it.
+    async fn deletes_by_file(&self) -> Result<HashMap<String, u64>> {
+        let table = &self.table;
+        let Some(snapshot) = self.snapshot_id.and_then(|id| table.metadata.snapshot(id)) else {
+            return Ok(HashMap::new());
+        };
+        let files = manifest::load_files(table, manifest::load_list(table, snapshot).await?.to_vec()).await?;
+        let (data, deletes): (Vec<_>, _) = files.into_iter().partition(|file| file.content == Content::Data);
+        let index = DeleteIndex::new(&table.metadata, deletes)?;
+        Ok(data.iter().map(|file| (file.path.clone(), index.applicable(file).fingerprint())).collect())
     }
 
     fn readable_column(&self, index: usize) -> Result<Wanted> {
@@ -105,8 +148,9 @@ impl IcebergProvider {
             .filter_map(|manifest| manifest.live_files())
             .sum::<i64>();
 
-        let (data, deletes) =
+        let (mut data, deletes): (Vec<_>, _) =
             manifest::load_files(table, manifests).await?.into_iter().partition(|file| file.content == Content::Data);
+        data.retain(|file| self.only.as_ref().is_none_or(|only| only.contains(&file.path)));
         let (files, pruned) = split_by_filter(scan, data);
         table.meter.files_pruned.add(skipped_files as u64 + pruned.len() as u64);
 
@@ -122,6 +166,14 @@ impl IcebergProvider {
             .collect();
         // Oldest first, so that a preview starts where the table does.
         tasks.sort_by_key(|task| task.file.sequence_number);
+        if let Some(limit) = scan.limit.filter(|_| scan.uses_statistics) {
+            let mut sure_rows = 0;
+            let enough = tasks.iter().position(|task| {
+                sure_rows += if task.keeps_every_row() { task.file.rows } else { 0 };
+                sure_rows >= limit as u64
+            });
+            tasks.truncate(enough.map_or(usize::MAX, |last| last + 1));
+        }
         Ok(tasks)
     }
 }
@@ -190,7 +242,7 @@ impl TableProvider for IcebergProvider {
                 .map(|filter| state.create_physical_expr(filter, &logical_schema))
                 .transpose()?,
             files: Vec::new(),
-            is_limited: limit.is_some(),
+            limit,
             uses_statistics: self.uses_statistics,
         };
         scan.files = self.plan_files(&scan).await?;

@@ -1,6 +1,11 @@
 //! Secrets, and the places they are kept. None of those places is a file.
 
+mod in_sql;
+
 use std::collections::HashMap;
+
+pub(crate) use in_sql::hide_keys;
+pub use in_sql::hide_keys_of;
 
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};

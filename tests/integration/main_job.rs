@@ -41,6 +41,7 @@ fn do_the_main_job(window: &mut Driver, home: &Path, connection: &str, namespace
     window.click("Expand orders");
     window.wait_for("amount double");
     window.click("orders");
+    window.click("Preview");
     window.wait_for("6 rows");
     window.wait_until("the preview", |window| window.cells().starts_with(&["1", "NA", "12.5"].map(String::from)));
     window.run(&format!(
@@ -155,9 +156,10 @@ fn a_sort_beyond_the_memory_limit_shows_its_spill_and_every_row() {
     // About 150 MiB of rows.
     window.run("SELECT value, repeat('x', 120) || value AS padding FROM generate_series(1, 1000000) ORDER BY value * 7919 % 1000003, padding");
     window.wait_for("Spilling");
+    window.wait_for("MiB in sort");
     window.wait_for("Spilled");
     assert!(window.shows("1,000,000 rows") && window.shows("Memory limit 32.0 MiB"));
-    window.click("Results");
+    window.click("Result rows");
     window.press(Modifiers::NONE, Key::End);
     let last = (1..=1_000_000u64).max_by_key(|value| value * 7919 % 1_000_003).unwrap().to_string();
     window.wait_until("the last row", |window| window.cells().iter().rev().nth(1) == Some(&last));
@@ -207,31 +209,6 @@ fn a_drop_asks_first_and_says_what_happens_to_the_files() {
         window.wait_for(ending);
     }
     window.wait_for("No tables yet");
-}
-
-#[test]
-fn an_error_says_where_and_what_was_meant() {
-    let home = tempfile::tempdir().unwrap();
-    let mut window = Driver::open(home.path(), None);
-    window.run("SELECT 1,\n  valeu FROM range(3)");
-    window.wait_for("There is no column valeu (line 2, column 3)");
-    assert!(window.shows("Did you mean value?"));
-}
-
-#[test]
-fn settings_limit_and_clear_the_disk_cache() {
-    let home = tempfile::tempdir().unwrap();
-    let entry = home.path().join("cache/files-1/entry");
-    std::fs::create_dir_all(entry.parent().unwrap()).unwrap();
-    std::fs::write(&entry, [0; 8192]).unwrap();
-    let mut window = Driver::open(home.path(), None);
-    window.click("Settings");
-    window.wait_for("8.0 KiB");
-    window.fill("Cache limit", "2048 MiB");
-    window.click("Set limit");
-    window.wait_until("the new limit", |window| window.value_of("Cache limit") == "2.0 GiB");
-    window.click("Clear cache");
-    window.wait_until("an empty cache", |_| !entry.exists());
 }
 
 #[test]

@@ -1,0 +1,101 @@
+//! A query tab: its editor, and what helps with the typing.
+
+use std::ops::Range;
+
+use lakelens_core::{Lakelens, Position, SavedTab, ScriptFile, format_script, statement_at, statement_ranges};
+
+use super::completion::Completion;
+use super::{Find, Keyed};
+use crate::widgets::editor::Editor;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// The selection, or else the statement that the cursor is in.
+    AtCursor,
+    All,
+}
+
+pub struct QueryTab {
+    /// Its name among the stored tabs.
+    pub key: String,
+    pub file: Option<ScriptFile>,
+    pub editor: Editor,
+    pub completion: Completion,
+    pub find: Option<Find>,
+    /// By the editor's revision.
+    statements: Keyed<u64, Vec<Range<usize>>>,
+    /// Once the text changes, the last error's position no longer points into it.
+    pub revision_run: u64,
+}
+
+impl QueryTab {
+    pub fn new(saved: SavedTab) -> Self {
+        let (completion, find, statements, revision_run) = Default::default();
+        Self {
+            key: saved.id,
+            file: saved.file,
+            editor: Editor::new(saved.text),
+            completion,
+            find,
+            statements,
+            revision_run,
+        }
+    }
+
+    pub fn saved(&self, title: &str) -> SavedTab {
+        SavedTab { id: self.key.clone(), title: title.into(), file: self.file.clone(), text: self.editor.text().into() }
+    }
+
+    pub fn has_unsaved_edits(&self) -> bool {
+        self.file.as_ref().is_some_and(|file| !file.holds(self.editor.text()))
+    }
+
+    /// The statement at the cursor, if the script has several.
+    pub fn statement_among_several(&mut self, lakelens: &Lakelens) -> Option<Range<usize>> {
+        let text = self.editor.text();
+        if !text.trim_end().trim_end_matches(';').contains(';') {
+            return None;
+        }
+        let statements = self.statements.get(self.editor.revision(), |_| {
+            let text = text.to_owned();
+            lakelens.background(move || Ok(statement_ranges(&text)))
+        });
+        statement_at(text, statements.value().filter(|all| all.len() > 1)?, self.editor.selection().end)
+    }
+
+    pub fn script_to_run(&mut self, scope: Scope) -> String {
+        (self.revision_run, self.completion) = (self.editor.revision(), Completion::default());
+        let (text, selection) = (self.editor.text(), self.editor.selection());
+        self.editor.script(match scope {
+            Scope::All => 0..text.len(),
+            Scope::AtCursor if selection.is_empty() => {
+                statement_at(text, &statement_ranges(text), selection.end).unwrap_or_default()
+            }
+            Scope::AtCursor => selection,
+        })
+    }
+
+    /// The selection, or else all.
+    pub fn format(&mut self) -> lakelens_core::Result<()> {
+        let range =
+            Some(self.editor.selection()).filter(|range| !range.is_empty()).unwrap_or(0..self.editor.text().len());
+        self.editor.replace(range.clone(), &format_script(&self.editor.text()[range])?);
+        self.editor.wants_focus = true;
+        Ok(())
+    }
+
+    pub fn open_find(&mut self) {
+        let (find, selected) = (self.find.get_or_insert_default(), &self.editor.text()[self.editor.selection()]);
+        if !selected.is_empty() && !selected.contains('\n') {
+            find.text = selected.into();
+        }
+        find.wants_focus = true;
+    }
+
+    /// Puts `name` in place of the part of the name at `position` that is most like it.
+    pub fn correct(&mut self, position: Position, name: &str) {
+        let word = self.editor.word_at(position);
+        self.editor.replace(word.clone(), &lakelens_core::corrected(&self.editor.text()[word], name));
+        self.editor.wants_focus = true;
+    }
+}

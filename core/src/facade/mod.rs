@@ -1,0 +1,118 @@
+//! The way in. Its methods return at once; slow work comes back as a [`Task`] or a [`Job`].
+
+mod connections;
+mod results;
+mod stored;
+
+use std::sync::Arc;
+
+pub use connections::Secrets;
+use parking_lot::Mutex;
+pub use stored::CacheUsage;
+
+use crate::config::Home;
+use crate::engine::{Engine, Planner, Session, TableName};
+use crate::error::{self, Result};
+use crate::job::browse::{self, Listing};
+use crate::job::describe::{self, TableInfo, TableLayout};
+use crate::job::suggest::{self, Suggestion};
+use crate::job::{Caller, Job, Output, Task, Wake};
+use crate::runtime;
+use crate::sql::editing::completion::CompletionScope;
+
+/// One session: a window, or one run of a script.
+#[derive(Clone)]
+pub struct Lakelens {
+    engine: Arc<Engine>,
+    session: Arc<Mutex<Session>>,
+    wake: Wake,
+}
+
+impl Lakelens {
+    /// `memory_limit` takes the place of the one in the settings.
+    pub fn open(home: Home, memory_limit: Option<usize>, wake: Wake) -> Result<Self> {
+        error::silence_decoder_panics();
+        let engine = Arc::new(Engine::new(home, memory_limit)?);
+        let session = Session { time_zone: engine.settings().time_zone, ..Session::default() };
+        Ok(Self { engine, session: Arc::new(Mutex::new(session)), wake })
+    }
+
+    pub fn memory_limit(&self) -> u64 {
+        self.engine.memory().limit() as u64
+    }
+
+    /// The connection or namespace that `USE` chose.
+    pub fn current_place(&self) -> String {
+        self.session.lock().place.to_string()
+    }
+
+    pub fn time_zone(&self) -> String {
+        self.session.lock().time_zone.clone()
+    }
+
+    /// Runs statements separated by `;`, and stops at the first that fails.
+    pub fn run(&self, script: impl Into<String>, output: Output, caller: Caller) -> Job {
+        Job::start(
+            Arc::clone(&self.engine),
+            Arc::clone(&self.session),
+            script.into(),
+            output,
+            caller,
+            Arc::clone(&self.wake),
+        )
+    }
+
+    /// Runs `work` off the caller's thread.
+    pub fn background<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Task<T> {
+        Task::start(&self.wake, async || work())
+    }
+
+    fn with_planner<T: Send + 'static>(
+        &self,
+        work: impl AsyncFnOnce(&Planner) -> Result<T> + Send + 'static,
+    ) -> Task<T> {
+        let (engine, session) = (Arc::clone(&self.engine), self.session.lock().clone());
+        Task::start(&self.wake, async || {
+            work(&Planner::new(engine, session, Arc::default(), Default::default())?).await
+        })
+    }
+
+    /// How much more can be spilled.
+    pub fn spill_room(&self) -> Task<u64> {
+        let engine = Arc::clone(&self.engine);
+        self.background(move || engine.scratch()?.room())
+    }
+
+    /// Lets the disk cache finish its writes, and skips freeing memory that an exit frees anyway.
+    pub fn prepare_to_exit(self) {
+        runtime::io().block_on(self.engine.disk_cache().flush());
+        std::mem::forget(self);
+    }
+
+    /// Answers when the user presses Ctrl+C, which from now on no longer ends the process.
+    pub fn interrupt(&self) -> Task<()> {
+        Task::start(&self.wake, async || Ok(tokio::signal::ctrl_c().await?))
+    }
+
+    pub fn list(&self, connection: String, namespace: Vec<String>) -> Task<Listing> {
+        self.with_planner(async move |planner| browse::listing(planner, &connection, &namespace).await)
+    }
+
+    /// The tables and views in every namespace of a connection.
+    pub fn all_tables(&self, connection: String) -> Task<Vec<TableName>> {
+        self.with_planner(async move |planner| browse::all_tables(planner, &connection).await)
+    }
+
+    pub fn describe(&self, table: TableName) -> Task<TableInfo> {
+        self.with_planner(async move |planner| describe::table_info(planner, &table).await)
+    }
+
+    /// Reads the table's manifests, but none of its data.
+    pub fn layout(&self, table: TableName) -> Task<TableLayout> {
+        self.with_planner(async move |planner| describe::table_layout(planner, &table).await)
+    }
+
+    pub fn suggest(&self, scope: CompletionScope) -> Task<Vec<Suggestion>> {
+        self.with_planner(async move |planner| Ok(suggest::suggestions(planner, &scope).await))
+    }
+}
