@@ -27,6 +27,8 @@ pub enum Command {
     OpenTable(TableName),
     ChooseFile,
     OpenFile(PathBuf),
+    /// A file or a folder in a bucket: its URL, and the connection.
+    OpenData(String, String),
     Save,
     SaveAs,
     Saved(egui::Id, ScriptFile),
@@ -126,7 +128,7 @@ pub fn keys_of(ctx: &Context, name: &str) -> String {
     NAMED
         .iter()
         .find(|(known, ..)| *known == name)
-        .and_then(|(_, keys, _)| Some(ctx.format_shortcut(keys.as_ref()?)))
+        .and_then(|(_, keys, _)| Some(ctx.format_shortcut(keys.as_ref()?).replace("Comma", ",").replace("Slash", "/")))
         .unwrap_or_default()
 }
 

@@ -55,7 +55,7 @@ pub struct Settings {
     /// Where the files are, when that is not AWS
     #[arg(long, value_name = "URL")]
     s3_endpoint: Option<String>,
-    /// Allow CREATE, INSERT and DROP
+    /// Allow writes
     #[arg(long, conflicts_with = "read_only")]
     writable: bool,
     /// Refuse every write; the default for a new connection
@@ -105,7 +105,7 @@ pub fn run(command: Command) -> Result<()> {
             let mut connection = Connection { name, ..Connection::default() };
             // What is taken as pasted text has been tidied, and must not be saved again as typed.
             let is_understood = settings.kind.is_some()
-                || [&mut settings.warehouse, &mut settings.uri]
+                || [&mut settings.uri, &mut settings.warehouse]
                     .into_iter()
                     .any(|text| text.take_if(|text| connection.fill_from(text)).is_some());
             if !is_understood {
@@ -188,6 +188,11 @@ fn save(lakelens: &Lakelens, mut connection: Connection, settings: Settings, set
         (&mut connection.access_key_id, settings.access_key_id),
     ] {
         given.into_iter().for_each(|given| *field = given);
+    }
+    if connection.kind == ConnectionKind::S3 && !connection.uri.is_empty() {
+        let address = std::mem::take(&mut connection.uri);
+        let field = if address.starts_with("s3://") { &mut connection.warehouse } else { &mut connection.s3_endpoint };
+        *field = address;
     }
     connection.validate()?;
 

@@ -17,7 +17,7 @@ use lakelens_core::{Home, Lakelens};
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
-    /// SQL files to open in tabs
+    /// SQL scripts to open, and data files to preview
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Memory for queries and caches, such as 512MiB [default: 60% of this machine's]

@@ -106,7 +106,7 @@ fn print_reports(job: &Job, first: usize, with_stats: bool) -> usize {
     for report in &reports {
         let progress = &report.progress;
         if with_stats {
-            let stats = serde_json::json!({
+            let mut stats = serde_json::json!({
                 "elapsed_ms": progress.elapsed.as_micros() as f64 / 1000.0,
                 "rows": progress.rows,
                 "requests": progress.requests,
@@ -116,9 +116,12 @@ fn print_reports(job: &Job, first: usize, with_stats: bool) -> usize {
                 "peak_memory_bytes": progress.peak_memory_bytes,
                 "spilled_bytes": progress.spilled_bytes,
             });
+            if !progress.notes.is_empty() {
+                stats["notes"] = progress.notes.clone().into();
+            }
             eprintln!("{stats}");
-        } else if let Some(message) = &report.message {
-            eprintln!("{message}");
+        } else {
+            progress.notes.iter().chain(&report.message).for_each(|line| eprintln!("{line}"));
         }
     }
     reports.len()

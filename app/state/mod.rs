@@ -1,6 +1,7 @@
 //! What the window holds between frames.
 
 mod completion;
+mod file;
 mod find;
 mod keeper;
 mod query;
@@ -11,6 +12,7 @@ mod table;
 mod tabs;
 mod tree;
 
+pub use file::FileTab;
 pub use find::Find;
 pub use keeper::Keeper;
 pub use query::{QueryTab, Scope};

@@ -1,14 +1,15 @@
-//! The open tabs: queries, and tables.
+//! The open tabs: queries, tables and data files.
 
 use lakelens_core::{Caller, Lakelens, SavedTab, ScriptFile, TableName};
 
-use super::{QueryTab, Run, Scope, Shown, TableTab};
+use super::{FileTab, QueryTab, Run, Scope, Shown, TableTab};
 
 const CLOSED_TABS_KEPT: usize = 20;
 
 pub enum Content {
     Query(Box<QueryTab>),
     Table(Box<TableTab>),
+    File(Box<FileTab>),
 }
 
 pub struct Tab {
@@ -50,6 +51,7 @@ impl Tab {
                 self.run = Some(Run::start(lakelens, query.script_to_run(scope), Caller::User, self.run.take()))
             }
             Content::Table(table) => table.reload(lakelens),
+            Content::File(file) => file.shown_call.clear(),
         }
     }
 
@@ -62,6 +64,11 @@ impl Tab {
                 table.shown_sql = table.section_sql();
                 self.run = table.section_sql().map(|sql| Run::start(lakelens, sql, Caller::View, None));
             }
+        }
+        if let Content::File(file) = &mut self.content
+            && let Some(sql) = file.poll(lakelens)
+        {
+            self.run = Some(Run::start(lakelens, sql, Caller::View, self.run.take()));
         }
         self.run.as_mut().map(|run| run.poll(lakelens)).unwrap_or_default()
     }
@@ -118,6 +125,16 @@ impl Tabs {
             None => self.open(name.id.name.clone(), Content::Table(Box::new(TableTab::new(name)))),
         }
         self.current().start(lakelens, Scope::All);
+    }
+
+    pub fn open_data(&mut self, path: String, connection: Option<&str>) {
+        match self.all.iter().position(|tab| matches!(&tab.content, Content::File(file) if file.path == path)) {
+            Some(index) => self.active = index,
+            None => self.open(
+                path.trim_end_matches('/').rsplit(['/', '\\']).next().unwrap_or_default().into(),
+                Content::File(Box::new(FileTab::new(path, connection))),
+            ),
+        }
     }
 
     pub fn close(&mut self, index: usize) {

@@ -2,7 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use lakelens_core::{ColumnInfo, Connection, Error, LOCAL, Lakelens, Listing, TableId, TableInfo, TableName};
+use lakelens_core::{
+    ColumnInfo, Connection, ConnectionKind, Error, LOCAL, Lakelens, Listing, TableId, TableInfo, TableName,
+};
 
 use super::Remote;
 
@@ -42,6 +44,12 @@ pub enum Node<'a> {
         name: &'a str,
         is_view: bool,
     },
+    /// In a plain bucket, with its URL.
+    File {
+        connection: &'a str,
+        name: &'a str,
+        url: String,
+    },
     Column(&'a ColumnInfo),
     Loading,
     Note(&'static str),
@@ -67,6 +75,10 @@ pub struct Tree {
 impl Tree {
     pub fn saved(&self) -> &[Connection] {
         self.connections.value().map_or(&[], Vec::as_slice)
+    }
+
+    pub fn bucket(&self, name: &str) -> Option<&Connection> {
+        self.saved().iter().find(|saved| saved.name == name && saved.kind == ConnectionKind::S3)
     }
 
     pub fn open(&mut self, lakelens: &Lakelens, branch: Branch) {
@@ -121,9 +133,12 @@ impl Tree {
         }
         let room =
             SEARCHES_IN_FLIGHT.saturating_sub(self.listings.values().filter(|listing| listing.is_pending()).count());
-        let children = self.listings.iter().flat_map(|(branch, listing)| {
-            listing.value().into_iter().flat_map(|listing| &listing.namespaces).map(|name| branch.child(name))
-        });
+        // A bucket may have millions of folders, so only its open ones are searched.
+        let children = self.listings.iter().filter(|(branch, _)| self.bucket(&branch.connection).is_none()).flat_map(
+            |(branch, listing)| {
+                listing.value().into_iter().flat_map(|listing| &listing.namespaces).map(|name| branch.child(name))
+            },
+        );
         for branch in children.filter(|child| !self.listings.contains_key(child)).take(room).collect::<Vec<_>>() {
             self.load_once(lakelens, &branch);
         }
@@ -161,10 +176,14 @@ impl Tree {
                 rows.pop();
             }
         }
-        let open_tables = self.columns.get(branch);
+        let (open_tables, bucket) = (self.columns.get(branch), self.bucket(&branch.connection));
         let tables =
             listing.tables.iter().map(|name| (name, false)).chain(listing.views.iter().map(|name| (name, true)));
         for (name, is_view) in tables.filter(|(name, _)| matches(name)) {
+            if let Some(url) = bucket.and_then(|bucket| bucket.file_url(&branch.child(name).namespace)) {
+                rows.push(leaf(depth, Node::File { connection: &parent.connection, name, url }));
+                continue;
+            }
             let info = open_tables.and_then(|tables| tables.get(name));
             rows.push(Row { depth, is_open: info.is_some(), node: Node::Table { parent, name, is_view } });
             match info.map(|info| (info.value(), info.error())) {
@@ -178,7 +197,16 @@ impl Tree {
             }
         }
         if rows.len() == before && filter.is_empty() {
-            rows.push(leaf(depth, Node::Note(if depth == 1 { "No namespaces yet" } else { "No tables yet" })));
+            rows.push(leaf(
+                depth,
+                Node::Note(if bucket.is_some() {
+                    "No files yet"
+                } else if depth == 1 {
+                    "No namespaces yet"
+                } else {
+                    "No tables yet"
+                }),
+            ));
         }
         rows.len() > before
     }

@@ -60,6 +60,7 @@ fn tab_ui(ui: &mut Ui, cx: &mut Cx, tab: &Tab, index: usize, is_active: bool) {
         _ if tab.is_running() => icons::PLAY,
         Content::Query(_) => icons::CODE,
         Content::Table(_) => icons::TABLE,
+        Content::File(_) => icons::FILE,
     };
     paint_line(
         ui,

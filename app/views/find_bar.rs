@@ -18,7 +18,8 @@ pub fn find_bar_ui(ui: &mut Ui, cx: &mut Cx, find: &mut Find, editor: &mut Edito
     if std::mem::take(&mut find.wants_focus) {
         controls::focus_and_select(ui, &field, &find.text);
     }
-    let (is_entered, is_shifted) = (field.has_focus() && ui.input(|input| input.key_pressed(Key::Enter)), ui.input(|input| input.modifiers.shift));
+    let (is_entered, is_shifted) =
+        (field.has_focus() && ui.input(|input| input.key_pressed(Key::Enter)), ui.input(|input| input.modifiers.shift));
     if controls::toggle_button(ui, icons::CASE, "Match case", &mut find.matches_case) || field.changed() {
         find.step(editor, 0);
     }

@@ -2,6 +2,7 @@
 
 pub mod bars;
 pub mod dialogs;
+pub mod file;
 mod find_bar;
 pub mod query;
 mod results;

@@ -53,7 +53,7 @@ pub fn sidebar_ui(ui: &mut Ui, cx: &mut Cx, tree: &mut Tree, shown_table: Option
         ui.spacing_mut().item_spacing.y = 0.0;
         ScrollArea::vertical().auto_shrink(false).show_rows(ui, ROW_HEIGHT, rows.len(), |ui, visible| {
             for row in &rows[visible] {
-                toggled = row_ui(ui, cx, row, shown_table).or(toggled.take());
+                toggled = row_ui(ui, cx, tree, row, shown_table).or(toggled.take());
             }
         });
         match toggled {
@@ -64,7 +64,7 @@ pub fn sidebar_ui(ui: &mut Ui, cx: &mut Cx, tree: &mut Tree, shown_table: Option
     });
 }
 
-fn row_ui(ui: &mut Ui, cx: &mut Cx, row: &Row, shown_table: Option<&TableName>) -> Option<Toggle> {
+fn row_ui(ui: &mut Ui, cx: &mut Cx, tree: &Tree, row: &Row, shown_table: Option<&TableName>) -> Option<Toggle> {
     let colors = palette(ui);
     let (icon, icon_color, label, detail) = match &row.node {
         Node::Connection(branch, None) => (icons::LAKEHOUSE, colors.accent, branch.connection.as_str(), "built in"),
@@ -77,6 +77,7 @@ fn row_ui(ui: &mut Ui, cx: &mut Cx, row: &Row, shown_table: Option<&TableName>) 
         Node::Table { name, is_view, .. } => {
             (if *is_view { icons::VIEW } else { icons::TABLE }, colors.keyword, *name, "")
         }
+        Node::File { name, .. } => (icons::FILE, colors.function, *name, ""),
         Node::Column(column) => {
             (icons::for_type(&column.type_name), colors.faint, column.name.as_str(), column.type_name.as_str())
         }
@@ -129,7 +130,13 @@ fn row_ui(ui: &mut Ui, cx: &mut Cx, row: &Row, shown_table: Option<&TableName>) 
     match &row.node {
         Node::Connection(branch, _) | Node::Namespace(branch) => {
             let saved = if let Node::Connection(_, saved) = row.node { saved } else { None };
-            branch_menu(&response, cx, branch, saved);
+            branch_menu(
+                &response,
+                cx,
+                branch,
+                saved,
+                tree.bucket(&branch.connection).and_then(|bucket| bucket.file_url(&branch.namespace)),
+            );
             (caret_clicked(ui) || response.clicked()).then(|| Toggle::Branch(branch.clone()))
         }
         Node::Table { parent, name, is_view } => {
@@ -137,6 +144,10 @@ fn row_ui(ui: &mut Ui, cx: &mut Cx, row: &Row, shown_table: Option<&TableName>) 
             let toggle = caret_clicked(ui).then(|| Toggle::Table((*parent).clone(), (*name).to_owned()));
             cx.on_click(response, || Command::OpenTable(parent.table(name)));
             toggle
+        }
+        Node::File { connection, url, .. } => {
+            cx.on_click(response, || Command::OpenData(url.clone(), (*connection).into()));
+            None
         }
         Node::Failed(branch, error) => {
             let (advice, command) = match error.kind {
@@ -161,8 +172,11 @@ fn row_ui(ui: &mut Ui, cx: &mut Cx, row: &Row, shown_table: Option<&TableName>) 
     }
 }
 
-fn branch_menu(response: &Response, cx: &mut Cx, branch: &Branch, saved: Option<&Connection>) {
+fn branch_menu(response: &Response, cx: &mut Cx, branch: &Branch, saved: Option<&Connection>, folder: Option<String>) {
     response.context_menu(|ui| {
+        if let Some(url) = folder {
+            cx.on_click(ui.button("Preview as one table"), || Command::OpenData(url, branch.connection.clone()));
+        }
         cx.on_click(ui.button("Refresh"), || Command::Refresh(Some(branch.clone())));
         if let Some(saved) = saved {
             cx.on_click(ui.button("Edit connection…"), || Command::EditConnection(Box::new(saved.clone())));

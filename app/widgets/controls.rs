@@ -272,3 +272,39 @@ pub fn drop_down(id: &str) -> egui::ComboBox<'static> {
         ui.painter().text(place.center(), Align2::CENTER_CENTER, icons::CARET_DOWN, theme::icon(), color);
     })
 }
+
+/// A menu of `choices` that shows `shown` while it is closed. Returns whether one was picked.
+pub fn choice<T: PartialEq>(
+    ui: &mut Ui,
+    name: &str,
+    shown: &str,
+    width: f32,
+    value: &mut T,
+    choices: impl Iterator<Item = (T, String)>,
+) -> bool {
+    let menu = drop_down(name).width(width).height(320.0).selected_text(shown).show_ui(ui, |ui| {
+        choices.map(|(choice, label)| ui.selectable_value(value, choice, label).changed()).collect::<Vec<_>>()
+    });
+    menu.response.accessible_name(name);
+    menu.inner.is_some_and(|picked| picked.contains(&true))
+}
+
+/// A small [`choice`] after its name. In a wrapping row the two stay together.
+pub fn labelled_choice<T: PartialEq>(
+    ui: &mut Ui,
+    name: &str,
+    shown: &str,
+    value: &mut T,
+    choices: impl Iterator<Item = (T, String)>,
+) -> bool {
+    let shown = one_line(shown, 18);
+    let width =
+        ui.painter().layout_no_wrap(format!("{name}{shown}"), theme::body(), Color32::PLACEHOLDER).size().x + 60.0;
+    let pair = ui.allocate_ui_with_layout(vec2(width, CONTROL_HEIGHT), Layout::left_to_right(Align::Center), |ui| {
+        muted(ui, name);
+        let is_picked = choice(ui, name, &shown, 40.0, value, choices);
+        ui.add_space(4.0);
+        is_picked
+    });
+    pair.inner
+}

@@ -5,12 +5,12 @@ use lakelens_core::{ScriptFile, Settings, Theme};
 
 use super::Window;
 use crate::command::{Command, TabCommand};
-use crate::state::{Branch, Pane, Scope};
+use crate::state::{Branch, Content, Pane, Scope};
 use crate::views::dialogs::confirm::{ConfirmRemoval, ConfirmStop};
 use crate::views::dialogs::export::Export;
 use crate::views::dialogs::file::FileDialog;
 use crate::views::dialogs::pickers::{CommandList, HistoryList, TableList};
-use crate::views::dialogs::save_table::SaveTable;
+use crate::views::dialogs::save_table::{SaveTable, Source};
 use crate::views::dialogs::secrets::EnterSecrets;
 use crate::views::dialogs::settings::SettingsForm;
 use crate::views::dialogs::wizard::Wizard;
@@ -56,7 +56,18 @@ impl Window {
             Command::ReopenTab => self.tabs.reopen(),
             Command::OpenTable(name) => self.tabs.open_table(lakelens, name),
             Command::ChooseFile => self.open(FileDialog::open()),
-            Command::OpenFile(path) => self.opening.push(lakelens.background(move || ScriptFile::open(&path))),
+            Command::OpenFile(path)
+                if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("sql")) =>
+            {
+                self.opening.push(lakelens.background(move || ScriptFile::open(&path)))
+            }
+            Command::OpenFile(path) if path.to_string_lossy().contains("://") => {
+                self.tabs.open_data(path.display().to_string(), None)
+            }
+            Command::OpenFile(path) => {
+                self.tabs.open_data(std::path::absolute(&path).unwrap_or(path).display().to_string(), None)
+            }
+            Command::OpenData(url, connection) => self.tabs.open_data(url, Some(&connection)),
             Command::Save | Command::SaveAs => match (tab.id, tab.saved()) {
                 (id, Some(lakelens_core::SavedTab { file: Some(file), text, .. }))
                     if matches!(command, Command::Save) =>
@@ -73,9 +84,13 @@ impl Window {
                     tab.query().into_iter().for_each(|query| query.file = Some(file.clone()));
                 }
             }
+            Command::SaveAsTable if let Content::File(file) = &tab.content => {
+                let source = Source::file(file.call(), &tab.title);
+                self.open(SaveTable::new(lakelens, source, self.tree.saved()))
+            }
             Command::Export | Command::SaveAsTable => match result {
                 Some(result) if matches!(command, Command::Export) => self.open(Export::new(result)),
-                Some(result) => self.open(SaveTable::new(lakelens, result, self.tree.saved())),
+                Some(result) => self.open(SaveTable::new(lakelens, Source::result(result), self.tree.saved())),
                 None => self.toast = Some(Toast::new(Ok("Run a query to its end first".into()))),
             },
             Command::SaveImage(image) => self.open(FileDialog::save_image(image)),

@@ -12,7 +12,7 @@ use super::Window;
 pub(super) const SIZE_NAMES: [&str; 2] = ["window width", "window height"];
 
 pub(crate) fn run(files: Vec<PathBuf>, memory_limit: Option<usize>) -> anyhow::Result<()> {
-    for path in &files {
+    for path in files.iter().filter(|path| !path.to_string_lossy().contains(['*', '{', ':'])) {
         std::fs::File::open(path).with_context(|| format!("Cannot read {}", path.display()))?;
     }
     let home = Home::locate()?;

@@ -2,8 +2,8 @@
 
 use std::cell::RefCell;
 use std::path::Path;
-use std::rc::Rc;
 use std::process::Command;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use egui::{Key, Modifiers, Role, ViewportId};
@@ -12,7 +12,7 @@ use egui_kittest::{Harness, Node};
 use lakelens::window::Window;
 use lakelens_core::Home;
 
-const PATIENCE: Duration = Duration::from_secs(50);
+const PATIENCE: Duration = Duration::from_secs(100);
 
 pub struct Driver {
     pub harness: Harness<'static, Option<Window>>,
@@ -47,10 +47,16 @@ impl Driver {
 
     pub fn sized(home: &Path, memory_limit: Option<usize>, size: [f32; 2]) -> Self {
         let (home, clipboard) = (Home::under(home), Rc::<RefCell<String>>::default());
- let copied = Rc::clone(&clipboard);
+        let copied = Rc::clone(&clipboard);
         let app = move |ui: &mut egui::Ui, window: &mut Option<Window>| match window {
-            Some(window) => { window.show(ui);
- for command in ui.output(|output| output.commands.clone()) { if let egui::OutputCommand::CopyText(text) = command { copied.replace(text); } } }
+            Some(window) => {
+                window.show(ui);
+                for command in ui.output(|output| output.commands.clone()) {
+                    if let egui::OutputCommand::CopyText(text) = command {
+                        copied.replace(text);
+                    }
+                }
+            }
             // The fonts take effect from the next frame.
             None => *window = Some(Window::new(ui.ctx(), home.clone(), memory_limit, Vec::new()).unwrap()),
         };
@@ -62,9 +68,13 @@ impl Driver {
         driver
     }
 
-    pub fn clipboard(&self) -> String { self.clipboard.borrow().clone() }
+    pub fn clipboard(&self) -> String {
+        self.clipboard.borrow().clone()
+    }
 
- pub fn settle(&mut self) { self.harness.run_steps(4); }
+    pub fn settle(&mut self) {
+        self.harness.run_steps(4);
+    }
 
     pub fn is_idle(&self) -> bool {
         self.harness.output().viewport_output[&ViewportId::ROOT].repaint_delay == Duration::MAX

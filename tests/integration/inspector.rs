@@ -12,9 +12,10 @@ fn a_table_is_inspected_without_opening_a_data_file() {
          INSERT INTO events VALUES (10, 0), (11, 0)",
     );
     window.wait_for("Added 2 rows");
-    let mut tables = std::fs::read_dir(home.path().join("data/lakehouse/warehouse")).unwrap().map(|entry| entry.unwrap().path());
- let table = tables.find(|folder| folder.to_string_lossy().contains("main_events")).unwrap();
- let (data, aside) = (table.join("data"), table.join("aside"));
+    let mut tables =
+        std::fs::read_dir(home.path().join("data/lakehouse/warehouse")).unwrap().map(|entry| entry.unwrap().path());
+    let table = tables.find(|folder| folder.to_string_lossy().contains("main_events")).unwrap();
+    let (data, aside) = (table.join("data"), table.join("aside"));
     std::fs::rename(&data, &aside).unwrap();
     window.press(Modifiers::COMMAND, Key::P);
     window.type_text("evts");

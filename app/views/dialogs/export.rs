@@ -1,11 +1,10 @@
 //! Writes a kept result to a file, without running its query again.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use egui::Ui;
 use lakelens_core::quantity::counted;
-use lakelens_core::{Format, ResultSet, quote_text};
+use lakelens_core::{Format, ResultSet, quote_name, quote_text};
 
 use super::Dialog;
 use super::path_field::PathField;
@@ -13,52 +12,91 @@ use super::statement::StatementRunner;
 use crate::views::Cx;
 use crate::widgets::controls;
 
-const FORMATS: [(Format, &str); 4] = [
+const FORMATS: [(Format, &str); 10] = [
     (Format::Csv, "CSV"),
     (Format::Spreadsheet, "CSV for Excel"),
-    (Format::JsonLines, "JSON lines"),
+    (Format::Xlsx, "Excel workbook"),
     (Format::Parquet, "Parquet"),
+    (Format::JsonLines, "JSON lines"),
+    (Format::Json, "JSON"),
+    (Format::Tsv, "TSV"),
+    (Format::Arrow, "Arrow"),
+    (Format::Avro, "Avro"),
+    (Format::Markdown, "Markdown"),
 ];
 
 pub struct Export {
     result: Arc<ResultSet>,
     format: Format,
     path: PathField,
+    partition_by: Option<String>,
     runner: StatementRunner,
 }
 
 impl Export {
     pub fn new(result: Arc<ResultSet>) -> Self {
-        Self { result, format: Format::Csv, path: PathField::to_save("result.csv"), runner: StatementRunner::default() }
-    }
-
-    fn extension(&self) -> &'static str {
-        if self.format == Format::Spreadsheet { Format::Csv.name() } else { self.format.name() }
+        Self {
+            result,
+            format: Format::Csv,
+            path: PathField::to_save("result.csv"),
+            partition_by: None,
+            runner: StatementRunner::default(),
+        }
     }
 
     fn sql(&self) -> Option<String> {
         let path = Some(self.path.text.trim()).filter(|path| !path.is_empty())?;
-        Some(format!("COPY {} TO {} (FORMAT {})", self.result.name(), quote_text(path), self.format.name()))
+        let partitions = self
+            .partition_by
+            .as_ref()
+            .map(|column| format!(", PARTITION_BY ({})", quote_name(column)))
+            .unwrap_or_default();
+        Some(format!("COPY {} TO {} (FORMAT {}{partitions})", self.result.name(), quote_text(path), self.format.name()))
     }
 
     fn would_replace(&mut self, cx: &Cx) -> bool {
         self.path.exists(cx.lakelens) == Some(true) && !self.runner.is_busy_or_done()
     }
 
-    /// A typed extension picks the format, so that a `.parquet` file never holds CSV by accident.
-    fn follow_extension(&mut self) {
-        let named =
-            Path::new(self.path.text.trim()).extension().and_then(|extension| Format::named(extension.to_str()?).ok());
-        self.format = named.filter(|format| format.name() != self.extension()).unwrap_or(self.format);
+    fn form_ui(&mut self, ui: &mut Ui, cx: &mut Cx) {
+        let before = (self.format, self.partition_by.is_some());
+        controls::form_row(ui, "Format", |ui| {
+            ui.vertical(|ui| {
+                FORMATS.chunks(5).for_each(|formats| _ = controls::segmented(ui, &mut self.format, formats))
+            })
+        });
+        // A typed extension picks the format, so that a `.parquet` file never holds CSV by accident.
+        if self.path.ui(ui, cx.lakelens, "File", "A path or s3://bucket/key. End it in .gz or .zst to compress") {
+            self.format = Format::of_path(self.path.text.trim())
+                .filter(|named| named.extension() != self.format.extension())
+                .unwrap_or(self.format);
+            return self.partitions_ui(ui);
+        }
+        self.partitions_ui(ui);
+        if (self.format, self.partition_by.is_some()) != before {
+            let (folder, name) =
+                self.path.text.trim().split_at(self.path.text.trim().rfind(['/', '\\']).map_or(0, |slash| slash + 1));
+            let extension =
+                if self.partition_by.is_some() { String::new() } else { format!(".{}", self.format.extension()) };
+            self.path.text = format!("{folder}{}{extension}", name.split('.').next().unwrap_or_default());
+        }
     }
 
-    fn form_ui(&mut self, ui: &mut Ui, cx: &mut Cx) {
-        if controls::form_row(ui, "Format", |ui| controls::segmented(ui, &mut self.format, &FORMATS)) {
-            self.path.text = Path::new(self.path.text.trim()).with_extension(self.extension()).display().to_string();
-        }
-        if self.path.ui(ui, cx.lakelens, "File", "Where to write") {
-            self.follow_extension();
-        }
+    fn partitions_ui(&mut self, ui: &mut Ui) {
+        const WHOLE: &str = "Nothing: write one file";
+        let columns =
+            self.result.schema().fields().iter().map(|field| (Some(field.name().clone()), field.name().clone()));
+        let shown = self.partition_by.clone().unwrap_or(WHOLE.into());
+        controls::form_row(ui, "Partition by", |ui| {
+            controls::choice(
+                ui,
+                "Partition by",
+                &shown,
+                ui.available_width(),
+                &mut self.partition_by,
+                std::iter::once((None, WHOLE.into())).chain(columns),
+            )
+        });
     }
 }
 
@@ -68,7 +106,7 @@ impl Dialog for Export {
     }
 
     fn width(&self) -> f32 {
-        580.0
+        690.0
     }
 
     fn body_ui(&mut self, ui: &mut Ui, cx: &mut Cx) {

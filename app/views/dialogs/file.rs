@@ -34,9 +34,11 @@ impl FileDialog {
     }
 
     pub fn open() -> Self {
-        Self::new("Open a file", false, PathField::new(Purpose::Open, None), |path| match path.is_file() {
-            true => Ok(Command::OpenFile(path.into())),
-            false => Err(ErrorKind::NotFound.error(format!("There is no file {}", path.display()))),
+        Self::new("Open a file", false, PathField::new(Purpose::Open, None), |path| {
+            match path.exists() || path.to_string_lossy().contains(['*', '{', ':']) {
+                true => Ok(Command::OpenFile(path.into())),
+                false => Err(ErrorKind::NotFound.error(format!("There is no file {}", path.display()))),
+            }
         })
     }
 

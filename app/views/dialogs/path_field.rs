@@ -81,7 +81,7 @@ impl PathField {
     /// Whether a file is there; `None` until that is known.
     pub fn exists(&mut self, lakelens: &Lakelens) -> Option<bool> {
         let path = self.path()?;
-        self.existing.get(self.text.clone(), |_| lakelens.background(move || Ok(path.is_file()))).value().copied()
+        self.existing.get(self.text.clone(), |_| lakelens.file_exists(path.display().to_string())).value().copied()
     }
 
     pub fn warn_of_replacing(ui: &mut Ui) {

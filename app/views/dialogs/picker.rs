@@ -152,9 +152,13 @@ fn item_ui(ui: &mut Ui, item: &Item, is_chosen: bool, is_code: bool) -> bool {
 /// How well `label` matches, lower being better: every word of `search` must be in it, whole or as scattered letters.
 pub fn rank(label: &str, search: &str) -> Option<usize> {
     let label = label.to_lowercase();
-    let rank_word = |word: &str| match label.rfind(word) {
-        Some(start) if label[..start].ends_with(char::is_alphanumeric) => Some(1000 + label.len()),
-        Some(_) => Some(label.len()),
+    let rank_word = |word: &str| match label
+        .match_indices(word)
+        .map(|(start, _)| label[..start].chars().last())
+        .map(|before| before.map_or(0, |c| if c.is_alphanumeric() { 1000 } else { 100 }))
+        .min()
+    {
+        Some(penalty) => Some(penalty + label.len()),
         None => {
             let mut letters = label.chars();
             word.chars().all(|wanted| letters.any(|letter| letter == wanted)).then_some(10_000 + label.len())

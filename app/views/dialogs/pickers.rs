@@ -114,7 +114,10 @@ impl Source for HistoryList {
 
     fn items(&mut self, lakelens: &Lakelens, search: &str) -> (&[Item], Option<String>) {
         let zone = lakelens.time_zone();
- let entries = self.entries.get(search.into(), |search| { self.listed.clear(); lakelens.history(search.clone()) });
+        let entries = self.entries.get(search.into(), |search| {
+            self.listed.clear();
+            lakelens.history(search.clone())
+        });
         let item = |entry: &HistoryEntry| {
             let outcome = if entry.error.is_some() { "failed".into() } else { counted(entry.rows, "row") };
             Item {
@@ -124,7 +127,9 @@ impl Source for HistoryList {
                 command: Command::OpenInNewTab(entry.sql.clone()),
             }
         };
-        if self.listed.is_empty() { self.listed.extend(entries.value().into_iter().flatten().map(item)); }
+        if self.listed.is_empty() {
+            self.listed.extend(entries.value().into_iter().flatten().map(item));
+        }
         let note = match (entries.value(), entries.error()) {
             (_, Some(error)) => Some(error.to_string()),
             (None, _) => Some("Searching…".into()),

@@ -12,8 +12,39 @@ use crate::state::Remote;
 use crate::views::Cx;
 use crate::widgets::controls;
 
+/// The rows to save.
+pub struct Source {
+    /// What goes after `FROM`.
+    sql: String,
+    description: String,
+    suggested_name: String,
+    /// Keeps it readable while the dialog is open.
+    _result: Option<Arc<ResultSet>>,
+}
+
+impl Source {
+    pub fn result(result: Arc<ResultSet>) -> Self {
+        Self {
+            sql: result.name().into(),
+            description: counted(result.rows(), "row"),
+            suggested_name: String::new(),
+            _result: Some(result),
+        }
+    }
+
+    pub fn file(call: String, name: &str) -> Self {
+        let stem = name
+            .split('.')
+            .next()
+            .unwrap_or_default()
+            .to_lowercase()
+            .replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        Self { sql: call, description: name.into(), suggested_name: stem.trim_matches('_').into(), _result: None }
+    }
+}
+
 pub struct SaveTable {
-    result: Arc<ResultSet>,
+    source: Source,
     /// Each connection's name, and whether it is writable.
     connections: Vec<(String, bool)>,
     connection: String,
@@ -25,16 +56,22 @@ pub struct SaveTable {
 }
 
 impl SaveTable {
-    pub fn new(lakelens: &Lakelens, result: Arc<ResultSet>, saved: &[Connection]) -> Self {
+    pub fn new(lakelens: &Lakelens, source: Source, saved: &[Connection]) -> Self {
         Self {
-            result,
+            table: source.suggested_name.clone(),
+            source,
             connections: std::iter::once((LOCAL.into(), true))
-                .chain(saved.iter().map(|saved| (saved.name.clone(), saved.writable)))
+                .chain(
+                    saved
+                        .iter()
+                        .filter(|saved| saved.kind != lakelens_core::ConnectionKind::S3)
+                        .map(|saved| (saved.name.clone(), saved.writable)),
+                )
                 .collect(),
             connection: LOCAL.into(),
             namespaces: Remote::new(lakelens.list(LOCAL.into(), Vec::new())),
             namespace: String::new(),
-            table: String::new(),
+
             appends: false,
             runner: StatementRunner::default(),
         }
@@ -55,7 +92,7 @@ impl SaveTable {
             .collect::<Vec<_>>()
             .join(".");
         let (table, rows) =
-            (format!("{namespace}.{}", quote_name(self.table.trim())), format!("SELECT * FROM {}", self.result.name()));
+            (format!("{namespace}.{}", quote_name(self.table.trim())), format!("SELECT * FROM {}", self.source.sql));
         Some(match self.known_namespaces().iter().any(|known| [known.as_str()] == levels[..]) {
             _ if self.appends => format!("INSERT INTO {table} BY NAME\n{rows}"),
             true => format!("CREATE TABLE {table} AS\n{rows}"),
@@ -95,7 +132,7 @@ impl SaveTable {
 
 impl Dialog for SaveTable {
     fn title(&self) -> String {
-        format!("Save {} as an Iceberg table", counted(self.result.rows(), "row"))
+        format!("Save {} as an Iceberg table", self.source.description)
     }
 
     fn body_ui(&mut self, ui: &mut Ui, cx: &mut Cx) {

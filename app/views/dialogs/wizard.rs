@@ -114,6 +114,12 @@ impl Wizard {
                 self.keys.aws_keys_ui(ui, &mut self.form, "Credentials");
             }
             ConnectionKind::Rest => self.rest_ui(ui),
+            ConnectionKind::S3 => {
+                form_field(ui, "Bucket", &mut self.form.warehouse, "s3://bucket, or s3://bucket/folder");
+                form_field(ui, "S3 endpoint", &mut self.form.s3_endpoint, "AWS, unless another is given");
+                form_field(ui, "Region", &mut self.form.region, "The bucket's own");
+                self.keys.aws_keys_ui(ui, &mut self.form, "Credentials");
+            }
         }
         form_row(ui, "Access", |ui| {
             controls::segmented(ui, &mut self.form.writable, &[(false, "Read-only"), (true, "Read and write")])
@@ -259,7 +265,7 @@ impl Dialog for Wizard {
     }
 
     fn width(&self) -> f32 {
-        620.0
+        660.0
     }
 
     fn body_ui(&mut self, ui: &mut Ui, cx: &mut Cx) {

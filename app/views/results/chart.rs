@@ -72,7 +72,7 @@ fn capture(ui: &Ui, area: Rect, is_asked: bool) -> Option<Arc<ColorImage>> {
 
 fn controls_ui(ui: &mut Ui, schema: &Schema, spec: &mut ChartSpec) {
     let mut kind = spec.kind;
-    if ui.allocate_ui(egui::vec2(296.0, 30.0), |ui| controls::segmented(ui, &mut kind, &KINDS)).inner {
+    if ui.allocate_ui(egui::vec2(320.0, 30.0), |ui| controls::segmented(ui, &mut kind, &KINDS)).inner {
         *spec = ChartSpec::of_kind(schema, kind);
     }
     let columns = |none: Option<&str>, fits: fn(&Field) -> bool| -> Vec<(Option<usize>, String)> {
@@ -102,11 +102,6 @@ fn controls_ui(ui: &mut Ui, schema: &Schema, spec: &mut ChartSpec) {
 }
 
 fn choice_ui<T: PartialEq + Copy>(ui: &mut Ui, name: &str, value: &mut T, choices: Vec<(T, String)>) {
-    ui.add_space(2.0);
-    controls::muted(ui, name);
-    let chosen = choices.iter().find(|(choice, _)| choice == value).map_or("Choose", |(_, label)| label);
-    let menu = controls::drop_down(name).width(60.0).selected_text(controls::one_line(chosen, 18)).show_ui(ui, |ui| {
-        choices.iter().for_each(|(choice, label)| _ = ui.selectable_value(value, *choice, label));
-    });
-    menu.response.accessible_name(name);
+    let shown = choices.iter().find(|(choice, _)| choice == value).map_or("Choose".into(), |(_, label)| label.clone());
+    controls::labelled_choice(ui, name, &shown, value, choices.into_iter());
 }

@@ -27,7 +27,7 @@ pub fn run_ui(ui: &mut Ui, cx: &mut Cx, run: &mut Run, can_correct: bool) {
     strip(ui, Panel::top("panes"), 40.0, colors.chrome, |ui| {
         surfaces::section_tabs(ui, &mut run.pane, &PANES);
         if let Some(shown) = run.shown.as_mut().filter(|_| matches!(run.pane, Pane::Results | Pane::Chart)) {
-            from_right(ui, |ui| rows::tools_ui(ui, shown));
+            from_right(ui, |ui| rows::tools_ui(ui, shown, run.pane == Pane::Results));
         }
     });
     strip(ui, Panel::bottom("run"), 32.0, colors.chrome, |ui| run_strip::run_strip_ui(ui, cx.lakelens, run));
@@ -57,7 +57,7 @@ pub fn section_rows_ui(ui: &mut Ui, cx: &mut Cx, run: &mut Run, title: &str) {
         if run.is_running() {
             run_strip::phase_ui(ui, &run.job.progress());
         }
-        run.shown.iter_mut().for_each(|shown| from_right(ui, |ui| rows::tools_ui(ui, shown)));
+        run.shown.iter_mut().for_each(|shown| from_right(ui, |ui| rows::tools_ui(ui, shown, true)));
     });
     problem_ui(ui, cx, run, false);
     rows_ui(ui, cx, run);
@@ -69,12 +69,16 @@ fn problem_ui(ui: &mut Ui, cx: &mut Cx, run: &Run, can_correct: bool) {
     let error = error.or_else(|| shown?.arrange_error.clone().or(shown?.page.error().cloned()));
     let is_partial =
         outcome.is_some() && shown.is_some_and(|shown| shown.original.rows() > 0 && !shown.original.is_complete());
-    if error.is_none() && !is_partial {
+    let notes: Vec<_> = run.reports.iter().flat_map(|report| &report.progress.notes).map(String::as_str).collect();
+    if error.is_none() && !is_partial && notes.is_empty() {
         return;
     }
     ScrollArea::vertical().id_salt("problem").max_height(ui.available_height() * 0.7).show(ui, |ui| {
         padded(ui, |ui| {
             error.iter().for_each(|error| error_ui(ui, cx, error, can_correct));
+            if !notes.is_empty() {
+                controls::notice(ui, icons::INFO, palette(ui).muted, &notes.join("\n"), None);
+            }
             if is_partial {
                 controls::notice(
                     ui,

@@ -14,8 +14,15 @@ use crate::widgets::surfaces;
 use crate::widgets::theme::palette;
 
 /// From right to left.
-pub(super) fn tools_ui(ui: &mut Ui, shown: &mut Shown) {
+pub(super) fn tools_ui(ui: &mut Ui, shown: &mut Shown, has_grid: bool) {
     ui.spacing_mut().item_spacing.x = 2.0;
+    if has_grid {
+        grid_tools_ui(ui, shown);
+    }
+    filter_ui(ui, shown);
+}
+
+fn grid_tools_ui(ui: &mut Ui, shown: &mut Shown) {
     let mut has_side = shown.side.is_some();
     if controls::toggle_button(ui, icons::SIDE_PANEL, "Side panel", &mut has_side) {
         shown.side = has_side.then_some(Side::Column);
@@ -39,6 +46,9 @@ pub(super) fn tools_ui(ui: &mut Ui, shown: &mut Shown) {
                 },
             );
         });
+}
+
+fn filter_ui(ui: &mut Ui, shown: &mut Shown) {
     let is_switched =
         controls::toggle_button(ui, icons::CODE, "Filter by a SQL condition", &mut shown.arrangement.is_condition);
     let hint = if shown.arrangement.is_condition { "amount > 100, then Enter" } else { "Filter rows" };

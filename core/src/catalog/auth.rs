@@ -101,6 +101,7 @@ impl Authenticator {
         match self.connection.kind {
             ConnectionKind::S3Tables | ConnectionKind::SeaweedFs => "s3tables",
             ConnectionKind::Glue => "glue",
+            ConnectionKind::S3 => "s3",
             ConnectionKind::Rest if self.connection.signing_name.is_empty() => "execute-api",
             ConnectionKind::Rest => &self.connection.signing_name,
         }

@@ -72,7 +72,7 @@ pub(super) struct ServerConfig {
 
 #[derive(Debug)]
 pub(crate) struct RestClient {
-    pub(super) connection: Connection,
+    pub connection: Connection,
     auth: Authenticator,
     region: OnceCell<Option<String>>,
     config: OnceCell<ServerConfig>,

@@ -16,7 +16,8 @@ use crate::runtime::{self, Meter};
 use crate::storage::{Location, S3, S3Settings, Storage};
 
 /// Kept in SQLite's `user_version`.
-const FORMAT_VERSION: i32 = 1;
+const FORMAT_VERSION: i32 = 2;
+/// Each version only adds tables, so running this again brings an older one up to date.
 const LAYOUT: &str = "
     CREATE TABLE IF NOT EXISTS iceberg_tables (
         catalog_name VARCHAR(255) NOT NULL, table_namespace VARCHAR(255) NOT NULL, table_name VARCHAR(255) NOT NULL,
@@ -26,6 +27,9 @@ const LAYOUT: &str = "
         catalog_name VARCHAR(255) NOT NULL, namespace VARCHAR(255) NOT NULL,
         property_key VARCHAR(255) NOT NULL, property_value VARCHAR(1000) NOT NULL,
         PRIMARY KEY (catalog_name, namespace, property_key));
+    CREATE TABLE IF NOT EXISTS lakelens_views (
+        catalog_name VARCHAR(255) NOT NULL, table_namespace VARCHAR(255) NOT NULL, table_name VARCHAR(255) NOT NULL,
+        metadata TEXT NOT NULL, PRIMARY KEY (catalog_name, table_namespace, table_name));
     CREATE TABLE IF NOT EXISTS lakelens_published (catalog_name VARCHAR(255) PRIMARY KEY);";
 const ONE_TABLE: &str = "catalog_name = ?1 AND table_namespace = ?2 AND table_name = ?3";
 
@@ -86,6 +90,15 @@ impl LocalCatalog {
         self.folder.join("warehouse")
     }
 
+    fn view_metadata(&self, db: &Connection, view: &TableId) -> Result<Option<String>> {
+        Ok(names(
+            db,
+            &format!("SELECT metadata FROM lakelens_views WHERE {ONE_TABLE}"),
+            &[self.name, &view.namespace.join("."), &view.name],
+        )?
+        .pop())
+    }
+
     fn metadata_location(&self, db: &Connection, table: &TableId) -> Result<Option<String>> {
         let sql = format!("SELECT metadata_location FROM iceberg_tables WHERE {ONE_TABLE}");
         Ok(db.query_row(&sql, [self.name, &table.namespace.join("."), &table.name], |row| row.get(0)).optional()?)
@@ -122,6 +135,38 @@ impl Catalog for LocalCatalog {
         let namespace = namespace.join(".");
         let sql = "SELECT table_name FROM iceberg_tables WHERE catalog_name = ?1 AND table_namespace = ?2 ORDER BY 1";
         self.with_database(move |db, this| names(db, sql, &[this.name, &namespace])).await
+    }
+
+    async fn views(&self, namespace: &[String]) -> Result<Vec<String>> {
+        let namespace = namespace.join(".");
+        let sql = "SELECT table_name FROM lakelens_views WHERE catalog_name = ?1 AND table_namespace = ?2 ORDER BY 1";
+        self.with_database(move |db, this| names(db, sql, &[this.name, &namespace])).await
+    }
+
+    async fn load_view(&self, view: &TableId) -> Result<Option<serde_json::Value>> {
+        let view = view.clone();
+        self.with_database(move |db, this| {
+            Ok(this.view_metadata(db, &view)?.map(|json| serde_json::from_str(&json)).transpose()?)
+        })
+        .await
+    }
+
+    async fn store_view(&self, view: &TableId, metadata: Option<serde_json::Value>) -> Result<()> {
+        let view = view.clone();
+        self.with_database(move |db, this| {
+            let (namespace, name) = (view.namespace.join("."), &view.name);
+            match metadata {
+                Some(json) => db.execute(
+                    "INSERT OR REPLACE INTO lakelens_views VALUES (?1, ?2, ?3, ?4)",
+                    [this.name, &namespace, name, &json.to_string()],
+                )?,
+                None => {
+                    db.execute(&format!("DELETE FROM lakelens_views WHERE {ONE_TABLE}"), [this.name, &namespace, name])?
+                }
+            };
+            Ok(())
+        })
+        .await
     }
 
     async fn load_table(&self, table: &TableId, _: &Meter) -> Result<Option<LoadedTable>> {
@@ -166,7 +211,7 @@ impl Catalog for LocalCatalog {
         let table = table.clone();
         self.with_database(move |db, this| {
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            if this.metadata_location(&transaction, &table)?.is_some() {
+            if this.metadata_location(&transaction, &table)?.or(this.view_metadata(&transaction, &table)?).is_some() {
                 return Err(ErrorKind::AlreadyExists.error(format!("Table {table} already exists")));
             }
             // The random part keeps any name, and a table made again, in a folder of its own.
@@ -236,7 +281,9 @@ fn open(path: &Path) -> Result<Connection> {
     let db = Connection::open(path)?;
     db.busy_timeout(Duration::from_secs(60))?;
     match db.pragma_query_value(None, "user_version", |row| row.get(0))? {
-        0 => db.execute_batch(&format!("BEGIN IMMEDIATE; {LAYOUT} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"))?,
+        0..FORMAT_VERSION => {
+            db.execute_batch(&format!("BEGIN IMMEDIATE; {LAYOUT} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"))?
+        }
         FORMAT_VERSION => {}
         _ => return Err(ErrorKind::Unsupported.error("a newer Lakelens wrote it").hint("Upgrade Lakelens.")),
     }
@@ -250,7 +297,7 @@ fn names(db: &Connection, sql: &str, values: &[&str]) -> Result<Vec<String>> {
 fn disk_path(location: &str) -> Result<PathBuf> {
     match Location::parse(location)? {
         Location::Disk(path) => Ok(path),
-        Location::S3 { .. } => Err(ErrorKind::Unsupported
+        _ => Err(ErrorKind::Unsupported
             .error(format!("The local lakehouse only commits to tables on this disk, not to {location}"))),
     }
 }

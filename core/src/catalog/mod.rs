@@ -1,6 +1,7 @@
 //! Catalogs: they map names to table metadata, and swap that metadata in one step.
 
 mod auth;
+mod bucket;
 mod client;
 mod local;
 mod rest;
@@ -10,14 +11,15 @@ use std::sync::Arc;
 
 use ::iceberg::{TableCreation, TableRequirement, TableUpdate};
 use async_trait::async_trait;
+pub(crate) use bucket::BucketCatalog;
 use bytes::Bytes;
 pub(crate) use client::RestClient;
 pub(crate) use local::LocalCatalog;
 pub(crate) use rest::RestCatalog;
 
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::runtime::Meter;
-use crate::storage::S3;
+use crate::storage::{S3, S3Settings};
 
 /// A table's name inside one catalog.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -51,11 +53,26 @@ pub(crate) trait Catalog: fmt::Debug + Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Whether its "tables" are plain files, which may also lie at its root.
+    fn holds_files(&self) -> bool {
+        false
+    }
+
+    /// The connection's own way to storage, for plain files.
+    async fn s3_settings(&self) -> Result<S3Settings> {
+        Ok(S3Settings::from_environment())
+    }
+
     async fn load_table(&self, table: &TableId, meter: &Meter) -> Result<Option<LoadedTable>>;
 
     /// The view's metadata.
     async fn load_view(&self, _view: &TableId) -> Result<Option<serde_json::Value>> {
         Ok(None)
+    }
+
+    /// Stores the view's metadata in place of any that is there; `None` drops it.
+    async fn store_view(&self, _view: &TableId, _metadata: Option<serde_json::Value>) -> Result<()> {
+        Err(ErrorKind::Unsupported.error("Views can be created and dropped only in local"))
     }
 
     async fn create_namespace(&self, namespace: &[String]) -> Result<()>;

@@ -18,8 +18,8 @@ use crate::config::ConnectionKind;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::Meter;
 use crate::secret::Secret;
-use crate::storage::S3;
 use crate::storage::aws::{self, AwsKeys};
+use crate::storage::{S3, S3Settings};
 
 #[derive(Debug)]
 pub(crate) struct RestCatalog {
@@ -64,7 +64,7 @@ impl RestCatalog {
             // S3 Tables drops only with a purge, and SeaweedFS purges whatever it is asked.
             ConnectionKind::S3Tables | ConnectionKind::SeaweedFs => true,
             ConnectionKind::Glue => self.client.connection.warehouse.contains("s3tablescatalog"),
-            ConnectionKind::Rest => false,
+            ConnectionKind::Rest | ConnectionKind::S3 => false,
         }
     }
 
@@ -214,6 +214,10 @@ impl Catalog for RestCatalog {
             return Ok(Vec::new());
         }
         Ok(if_found(self.names(namespace, "views").await)?.unwrap_or_default())
+    }
+
+    async fn s3_settings(&self) -> Result<S3Settings> {
+        self.client.own_s3_settings().await
     }
 
     async fn load_table(&self, table: &TableId, meter: &Meter) -> Result<Option<LoadedTable>> {

@@ -17,10 +17,12 @@ pub enum ConnectionKind {
     Glue,
     SeaweedFs,
     Rest,
+    /// A plain bucket, with no catalog.
+    S3,
 }
 
 impl ConnectionKind {
-    pub const ALL: [Self; 4] = [Self::S3Tables, Self::Glue, Self::SeaweedFs, Self::Rest];
+    pub const ALL: [Self; 5] = [Self::S3Tables, Self::Glue, Self::SeaweedFs, Self::Rest, Self::S3];
 
     /// The spelling on the command line and in the saved file.
     pub fn id(self) -> &'static str {
@@ -29,6 +31,7 @@ impl ConnectionKind {
             Self::Glue => "glue",
             Self::SeaweedFs => "seaweedfs",
             Self::Rest => "rest",
+            Self::S3 => "s3",
         }
     }
 
@@ -38,6 +41,7 @@ impl ConnectionKind {
             Self::Glue => "AWS Glue",
             Self::SeaweedFs => "SeaweedFS",
             Self::Rest => "REST catalog",
+            Self::S3 => "S3 bucket",
         }
     }
 
@@ -184,6 +188,16 @@ impl Connection {
     pub(crate) fn bucket(&self) -> &str {
         let warehouse = self.warehouse.trim_end_matches('/');
         warehouse.rsplit('/').next().unwrap_or(warehouse)
+    }
+
+    /// The URL of what lies at `path` in the connection's bucket, if it has one of its own.
+    pub fn file_url(&self, path: &[String]) -> Option<String> {
+        let root = match self.kind {
+            ConnectionKind::S3 => self.warehouse.trim_start_matches("s3://").trim_end_matches('/'),
+            ConnectionKind::SeaweedFs => self.bucket(),
+            _ => "",
+        };
+        (!root.is_empty()).then(|| format!("s3://{root}/{}", path.join("/")))
     }
 
     /// Checks all but the name, which a test of the connection does not need.

@@ -40,6 +40,12 @@ impl Connection {
             }
             return true;
         }
+        if let Some(bucket) =
+            text.strip_prefix("s3://").filter(|_| self.uri.is_empty() && self.kind != ConnectionKind::SeaweedFs)
+        {
+            (self.kind, self.warehouse) = (ConnectionKind::S3, format!("s3://{bucket}"));
+            return true;
+        }
         let Some(url) = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https")) else {
             return false;
         };

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::catalog::{Catalog, LocalCatalog, RestCatalog, RestClient};
-use crate::config::{Connection, Connections, Home, LOCAL, SecretSlot, Stored};
+use crate::catalog::{BucketCatalog, Catalog, LocalCatalog, RestCatalog, RestClient};
+use crate::config::{Connection, ConnectionKind, Connections, Home, LOCAL, SecretSlot, Stored};
 use crate::error::{ErrorKind, Result};
 use crate::secret::{Secret, SecretSource, Vault};
 
@@ -63,7 +63,11 @@ impl Catalogs {
         if let Some((_, known)) = attached.get(&connection.id).filter(|(known, _)| *known == connection) {
             return Ok(known.clone());
         }
-        let catalog = Arc::new(RestCatalog::new(RestClient::new(connection.clone(), Arc::clone(&self.vault))));
+        let client = RestClient::new(connection.clone(), Arc::clone(&self.vault));
+        let catalog: Arc<dyn Catalog> = match connection.kind {
+            ConnectionKind::S3 => Arc::new(BucketCatalog(client)),
+            _ => Arc::new(RestCatalog::new(client)),
+        };
         let fresh = Attached { name: name.into(), catalog, is_writable: connection.writable };
         attached.insert(connection.id.clone(), (connection, fresh.clone()));
         Ok(fresh)

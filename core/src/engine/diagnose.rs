@@ -67,7 +67,7 @@ pub(super) fn plainly(error: DataFusionError, state: &SessionState) -> Error {
     }
     if let Some(name) = quoted("table function '") {
         error.message = format!("There is no table function {name}");
-        return error.hint("There are iceberg_scan, generate_series, range and unnest.");
+        return error.hint("There are s3, file, url, read_csv, read_json, read_parquet, iceberg_scan, generate_series, range and unnest.");
     }
     if let Some((_, call)) = error.message.split_once("No function matches the given name and argument types '") {
         error.message = format!("No function matches {}", call.replacen('\'', "", 1));

@@ -17,6 +17,24 @@ pub(super) const DEFAULT_NAMESPACE: &str = "main";
 pub(crate) struct Place {
     pub connection: String,
     pub namespace: Vec<String>,
+    pub origin: Origin,
+}
+
+/// Who wrote a query, which decides what files it may read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Origin {
+    #[default]
+    Typed,
+    /// A view in `local`, with the folder that its relative paths start at.
+    Kept(std::path::PathBuf),
+    /// A view in a catalog. It reads no files, or it could send this machine's to a URL.
+    Foreign,
+}
+
+impl Place {
+    pub fn new(connection: String, namespace: Vec<String>) -> Self {
+        Self { connection, namespace, origin: Origin::Typed }
+    }
 }
 
 impl fmt::Display for Place {
@@ -35,12 +53,7 @@ pub struct TableName {
 
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}.{}",
-            Place { connection: self.connection.clone(), namespace: self.id.namespace.clone() },
-            quote_name(&self.id.name)
-        )
+        write!(f, "{}.{}", Place::new(self.connection.clone(), self.id.namespace.clone()), quote_name(&self.id.name))
     }
 }
 
@@ -111,12 +124,12 @@ impl Planner {
     /// The existing connection or namespace that `parts` names.
     pub async fn place(&self, parts: &[Ident]) -> Result<Place> {
         let (attached, levels) = self.split(&self.session.place, parts, 0).await?;
-        Ok(Place { namespace: self.namespace(&attached, &levels).await?, connection: attached.name })
+        Ok(Place::new(attached.name.clone(), self.namespace(&attached, &levels).await?))
     }
 
     /// The catalog's own spelling of an existing namespace.
     pub async fn namespace(&self, attached: &Attached, levels: &[Ident]) -> Result<Vec<String>> {
-        let mut place = Place { connection: attached.name.clone(), namespace: Vec::new() };
+        let mut place = Place::new(attached.name.clone(), Vec::new());
         for level in levels {
             let mut known = attached.catalog.namespaces(&place.namespace).await?;
             if let Some(found) = names::matching(level, &known) {

@@ -4,6 +4,8 @@ mod catalogs;
 mod changes;
 mod context;
 mod diagnose;
+mod file_access;
+mod file_call;
 mod functions;
 mod lookup;
 mod operators;
@@ -20,6 +22,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub(crate) use catalogs::{Attached, Catalogs};
+pub(crate) use file_call::FileCall;
 pub(crate) use lookup::Place;
 pub use lookup::TableName;
 pub(crate) use planner::Planner;

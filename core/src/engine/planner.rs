@@ -9,11 +9,13 @@ use datafusion::common::TableReference;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::sql::parser::Statement;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
+use super::file_call::is_file_function;
 use super::functions::Probe;
 use super::operators::{self, Resources};
 use super::recent::Guesses;
@@ -21,6 +23,8 @@ use super::sources::{Found, Source};
 use super::write::PendingWrite;
 use super::{Engine, Place, Session, TableName, context, diagnose, optimize};
 use crate::error::{ErrorKind, Result};
+use crate::files::FileTable;
+use crate::files::text::TextFiles;
 use crate::iceberg::Table;
 use crate::runtime::{Meter, Phase, StatementPool};
 use crate::sql::ast::{self, Ident, Query, Spanned, TableFactor};
@@ -33,6 +37,12 @@ pub(crate) struct Planner {
     pub engine: Arc<Engine>,
     pub session: Session,
     pub meter: Arc<Meter>,
+    /// Whether the types of text files come from every row, and not from a guess.
+    pub is_thorough: bool,
+    pub only_describes: bool,
+    pub file_tables: Mutex<Vec<Arc<FileTable>>>,
+    /// How the plan that was last started gives its rows.
+    emission: Mutex<Option<EmissionType>>,
     cancel: CancellationToken,
     state: SessionState,
     probe: Probe,
@@ -51,10 +61,15 @@ impl Planner {
         let (mut state, probe) = (context::session_state(&resources, &session)?, Probe::default());
         state.register_relation_planner(Arc::new(probe.clone()))?;
         let (loaded, scanned, pending_write, guesses, unnamed_sources) = Default::default();
+        let (is_thorough, only_describes, file_tables, emission) = Default::default();
         Ok(Self {
             engine,
             session,
             meter,
+            is_thorough,
+            only_describes,
+            file_tables,
+            emission,
             cancel,
             state,
             probe,
@@ -81,6 +96,33 @@ impl Planner {
         &self.state
     }
 
+    /// Whether the statement could still fail on a guessed type after its first rows, and so have to start again.
+    pub fn may_start_over(&self) -> bool {
+        *self.emission.lock() != Some(EmissionType::Final)
+            && self.file_tables.lock().iter().filter_map(|table| table.text()).any(TextFiles::is_guess)
+    }
+
+    /// Whether the statement might work with types from every row of its files.
+    pub fn should_start_over(&self, error: &crate::Error) -> bool {
+        let was_planned = self.emission.lock().is_some();
+        !self.is_thorough
+            && self
+                .file_tables
+                .lock()
+                .iter()
+                .filter_map(|table| table.text())
+                .any(|text| text.could_explain(error, was_planned))
+    }
+
+    /// Fewer rows to a batch when a file's rows are very wide.
+    fn sized_state(&self) -> SessionState {
+        let (mut state, widest) =
+            (self.state.clone(), self.file_tables.lock().iter().map(|table| table.row_bytes()).max().unwrap_or(0));
+        let rows = self.engine.memory().limit() / 128 / state.config().target_partitions() / widest.max(1);
+        *state.config_mut() = state.config().clone().with_batch_size(rows.clamp(1, state.config().batch_size()));
+        state
+    }
+
     /// Sorted.
     pub fn function_names(&self) -> Vec<String> {
         diagnose::function_names(&self.state)
@@ -103,7 +145,7 @@ impl Planner {
     }
 
     pub async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        let physical = optimize::physical_plan(&self.state, plan).await;
+        let physical = optimize::physical_plan(self.sized_state(), plan).await;
         physical
             .and_then(|plan| operators::supervise(plan, &self.resources))
             .map_err(|error| diagnose::plainly(error, &self.state))
@@ -114,9 +156,10 @@ impl Planner {
     }
 
     pub fn execute(&self, physical: Arc<dyn ExecutionPlan>, phase: Phase) -> Result<SendableRecordBatchStream> {
+        *self.emission.lock() = Some(physical.properties().emission_type);
         self.meter.watch(Some(Arc::clone(&physical)));
         self.meter.enter(phase);
-        Ok(datafusion::physical_plan::execute_stream(physical, self.state.task_ctx())?)
+        Ok(datafusion::physical_plan::execute_stream(physical, self.sized_state().task_ctx())?)
     }
 
     pub(super) async fn plan_from(&self, place: &Place, mut query: Query, depth: usize) -> Result<LogicalPlan> {
@@ -151,26 +194,29 @@ impl Planner {
 
     /// Loads the query's tables, all at once, and points the query at them. Returns their names and columns.
     async fn bind_sources(&self, place: &Place, query: &mut Query, depth: usize) -> Result<KnownNames> {
-        let mut factors = Vec::new();
+        let (mut factors, mut reads_files) = (Vec::new(), false);
         relations::each_table(query, |factor| {
             let original = factor.clone();
             // These were dealt with by the load, and may hold subqueries of their own.
             if let TableFactor::Table { name, args, version, .. } = factor {
                 *version = None;
-                args.take_if(|_| name.to_string().eq_ignore_ascii_case("iceberg_scan"))
+                let is_file = args.is_some() && is_file_function(&name.to_string());
+                reads_files |= is_file || name.to_string().starts_with('\'');
+                args.take_if(|_| is_file || name.to_string().eq_ignore_ascii_case("iceberg_scan"))
                     .inspect(|_| *name = Ident::new("").into());
             }
             factors.push(original);
             Ok(())
         })?;
+        let words = &Arc::new(if reads_files { sql::editing::words(&query.to_string()) } else { HashSet::new() });
         let loads = factors.iter().map(|factor| async move {
-            self.source(place, factor, depth).await.map_err(|error| error.at(factor.span().start))
+            self.source(place, factor, words, depth).await.map_err(|error| error.at(factor.span().start))
         });
         let mut sources = futures::future::try_join_all(loads).await?.into_iter();
-        let mut known_names = KnownNames::default();
+        let (mut known_names, mut with_hidden) = (KnownNames::default(), Vec::new());
         relations::each_table(query, |factor| {
             let TableFactor::Table { name, alias, .. } = factor else { return Ok(()) };
-            let Some(Source { provider, reference, name: short_name }) = sources.next().flatten() else {
+            let Some(Source { provider, reference, name: short_name, hidden }) = sources.next().flatten() else {
                 *name = Ident { value: name.to_string().to_lowercase(), quote_style: None, span: name.span() }.into();
                 return Ok(());
             };
@@ -183,8 +229,10 @@ impl Planner {
             *name = reference.to_vec().into_iter().map(|part| Ident::with_quote('"', part)).collect::<Vec<_>>().into();
             known_names.all.extend(reference.to_vec().into_iter().chain([short_name]));
             collect_names(provider.schema().fields(), &mut known_names);
+            with_hidden.extend((!hidden.is_empty()).then(|| (reference.table().to_owned(), hidden)));
             self.register(reference, provider)
         })?;
+        with_hidden.iter().for_each(|(table, hidden)| relations::hide_from_wildcards(query, table, hidden));
         Ok(known_names)
     }
 

@@ -33,7 +33,7 @@ pub(crate) struct Session {
 
 impl Default for Session {
     fn default() -> Self {
-        let place = Place { connection: LOCAL.into(), namespace: Vec::new() };
+        let place = Place::new(LOCAL.into(), Vec::new());
         Self { place, time_zone: UTC.into(), uses_statistics: true, temporaries: BTreeMap::new(), results_kept: 0 }
     }
 }

@@ -9,14 +9,16 @@ use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, cast};
 use serde_json::Value;
 
-use super::lookup::Typed;
+use super::file_call::is_file_function;
+use super::lookup::{Origin, Typed};
 use super::{Attached, Place, Planner, TableName, Temporary};
 use crate::error::{Error, ErrorKind, Result};
+use crate::files::{FileTable, Request};
 use crate::iceberg::types::UTC;
 use crate::iceberg::{AsOf, IcebergProvider, MetadataTable, Table};
 use crate::sql::ast::{self, FunctionArg, FunctionArgExpr, Ident, TableFactor, TableVersion};
 use crate::sql::{self, relations};
-use crate::storage::{S3, S3Settings, Storage};
+use crate::storage::{Location, S3, S3Settings, Storage};
 
 const MAX_VIEW_DEPTH: usize = 32;
 /// A view may hold its query in several dialects. Those nearest ours come first.
@@ -28,12 +30,17 @@ pub(crate) enum Found {
     View(Arc<Value>),
 }
 
+/// See [`sql::editing::words`].
+pub(super) type Words = Arc<std::collections::HashSet<String>>;
+
 /// A table, ready for DataFusion.
 pub(super) struct Source {
     pub provider: Arc<dyn TableProvider>,
     /// Set when the query may qualify columns by the full name; otherwise `name` becomes an alias.
     pub reference: Option<TableReference>,
     pub name: String,
+    /// The columns that `*` leaves out.
+    pub hidden: Vec<String>,
 }
 
 impl Planner {
@@ -49,7 +56,7 @@ impl Planner {
         slot.get_or_try_init(load).await.cloned().map_err(|error| error.context(format!("Cannot load {name}")))
     }
 
-    fn storage(&self, s3: Arc<S3>) -> Storage {
+    pub(super) fn storage(&self, s3: Arc<S3>) -> Storage {
         Storage::new(s3, Arc::clone(&self.meter), Some(self.engine.disk_cache()))
     }
 
@@ -89,7 +96,13 @@ impl Planner {
     }
 
     /// `None` for a table function that DataFusion provides.
-    pub(super) async fn source(&self, from: &Place, factor: &TableFactor, depth: usize) -> Result<Option<Source>> {
+    pub(super) async fn source(
+        &self,
+        from: &Place,
+        factor: &TableFactor,
+        words: &Words,
+        depth: usize,
+    ) -> Result<Option<Source>> {
         let TableFactor::Table { name, args, version, .. } = factor else { return Ok(None) };
         let mut parts = relations::parts(name)?;
         let only_now = || {
@@ -97,12 +110,24 @@ impl Planner {
                 Err(ErrorKind::Invalid.error(format!("{name} is not an Iceberg table, so it has no time travel")))
             })
         };
+        let path = parts.first().filter(|first| first.quote_style == Some('\'') && parts.len() == 1 && args.is_none());
+        if let Some(path) = path {
+            only_now()?;
+            let argument = FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::value(
+                ast::Value::SingleQuotedString(path.value.clone()),
+            )));
+            return self.files(from, "file", &[argument], words).await.map(Some);
+        }
         if let Some(args) = args {
+            if is_file_function(&name.to_string()) {
+                only_now()?;
+                return self.files(from, &name.to_string().to_lowercase(), &args.args, words).await.map(Some);
+            }
             if !name.to_string().eq_ignore_ascii_case("iceberg_scan") {
                 return only_now().map(|()| None);
             }
             let provider = self.scan_path(&args.args, version).await?;
-            return Ok(Some(Source { provider, reference: None, name: "iceberg_scan".into() }));
+            return Ok(Some(Source { provider, reference: None, name: "iceberg_scan".into(), hidden: Vec::new() }));
         }
         if let Some((name, temporary)) = self.session.temporary(&parts) {
             only_now()?;
@@ -115,7 +140,7 @@ impl Planner {
                     self.view(&place, *query, &[], depth).await.map_err(|error| in_view(error, &name))?
                 }
             };
-            return Ok(Some(Source { provider, reference: None, name }));
+            return Ok(Some(Source { provider, reference: None, name, hidden: Vec::new() }));
         }
         let mut inspected = None;
         if let Some(last) = parts.last_mut()
@@ -145,7 +170,43 @@ impl Planner {
         };
         let reference = TableReference::full(full.connection, full.id.namespace.join("."), full.id.name.as_str());
         let reference = (version.is_none() && inspected.is_none()).then_some(reference);
-        Ok(Some(Source { provider, reference, name: inspected.map_or(full.id.name, |(_, name)| name) }))
+        Ok(Some(Source {
+            provider,
+            reference,
+            name: inspected.map_or(full.id.name, |(_, name)| name),
+            hidden: Vec::new(),
+        }))
+    }
+
+    async fn files(&self, from: &Place, function: &str, arguments: &[FunctionArg], words: &Words) -> Result<Source> {
+        let folder = match &from.origin {
+            Origin::Typed => None,
+            Origin::Kept(folder) => Some(folder.as_path()),
+            Origin::Foreign => return Err(ErrorKind::Unsupported.error("a view in a catalog may not read files")),
+        };
+        let (call, mut patterns) = (self.file_call(function, arguments).await?, Vec::new());
+        for path in &call.paths {
+            patterns.push(self.file_storage(&call, path, folder, false).await?);
+        }
+        let stem = Location::shown(&call.paths[0])
+            .rsplit('/')
+            .next()
+            .and_then(|name| name.split('.').next())
+            .map(str::to_owned);
+        let request = Request {
+            options: call.options,
+            scratch: self.engine.scratch()?,
+            memory: self.engine.memory(),
+            meter: Arc::clone(&self.meter),
+            words: Arc::clone(words),
+            is_thorough: self.is_thorough,
+            only_describes: self.only_describes,
+        };
+        let table = FileTable::open(patterns, request).await?;
+        self.file_tables.lock().push(Arc::clone(&table));
+        let name =
+            stem.filter(|stem| !stem.is_empty() && !stem.contains(['*', '?', '{'])).unwrap_or_else(|| function.into());
+        Ok(Source { hidden: table.hidden_columns(), provider: self.in_session_zone(table)?, reference: None, name })
     }
 
     async fn table(&self, table: Arc<Table>, version: &Option<TableVersion>) -> Result<Arc<dyn TableProvider>> {
@@ -221,12 +282,14 @@ impl Planner {
         }
     }
 
-    async fn constant(&self, expr: ast::Expr) -> Result<ScalarValue> {
+    pub(super) async fn constant(&self, expr: ast::Expr) -> Result<ScalarValue> {
         let plan = Box::pin(self.plan(sql::select_one(expr)?)).await?;
         let state = self.state();
-        let batches =
-            datafusion::physical_plan::collect(super::optimize::physical_plan(state, &plan).await?, state.task_ctx())
-                .await?;
+        let batches = datafusion::physical_plan::collect(
+            super::optimize::physical_plan(state.clone(), &plan).await?,
+            state.task_ctx(),
+        )
+        .await?;
         let batch = batches
             .iter()
             .find(|batch| batch.num_rows() > 0)
@@ -267,6 +330,7 @@ impl Planner {
         let own_catalog = version["default-catalog"].as_str();
         relations::each_table(&mut query, |factor| {
             if let TableFactor::Table { name: table, .. } = factor
+                && name.connection != crate::config::LOCAL
                 && table.0.len() > 2
                 && table.0[0].as_ident().map(|first| first.value.as_str()) == own_catalog
             {
@@ -275,10 +339,17 @@ impl Planner {
             Ok(())
         })?;
         let namespace = Some(strings(&version["default-namespace"], None))
-            .filter(|levels| !levels.is_empty())
+            .filter(|levels| !levels.is_empty() || name.connection == crate::config::LOCAL)
             .unwrap_or_else(|| name.id.namespace.clone());
         let columns = strings(&entry("schemas", "schema-id", &version["schema-id"])["fields"], Some("name"));
-        self.view(&Place { connection: name.connection.clone(), namespace }, query, &columns, depth).await
+        let (connection, origin) = match name.connection == crate::config::LOCAL {
+            true => (
+                own_catalog.unwrap_or(&name.connection),
+                Origin::Kept(view["properties"]["folder"].as_str().unwrap_or_default().into()),
+            ),
+            false => (name.connection.as_str(), Origin::Foreign),
+        };
+        self.view(&Place { connection: connection.into(), namespace, origin }, query, &columns, depth).await
     }
 
     async fn view(

@@ -215,7 +215,7 @@ fn fit(array: &ArrayRef, target: &Field) -> Result<ArrayRef> {
             .map(|()| Arc::clone(array))
             .map_err(Error::from),
         _ if from == to => return Ok(Arc::clone(array)),
-        _ if from.is_string() && types::is_uuid(target) => super::functions::parse_uuids(array),
+        _ if from.is_string() && types::is_uuid(target) => types::parse_uuids(array, false),
         // Arrow would fill a struct's fields by position when their names differ.
         DataType::Struct(_) => datafusion::common::nested_struct::cast_column(array, to, &strict).map_err(Error::from),
         _ => cast_with_options(array, to, &strict).map_err(Error::from),

@@ -2,115 +2,136 @@
 //!
 //! Arrow's CSV writer refuses nested values, and writes NULL and empty text alike.
 
-use std::io::Write;
-
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, RecordBatch, StringArray};
 use arrow::datatypes::Schema;
 
-use super::{Format, RowWriter, Writing};
+use super::Writing;
 use crate::error::Result;
+use crate::files::Format;
 use crate::results::text::{self, Style};
 
-pub(super) struct Delimited<W> {
+#[derive(Clone, Copy)]
+pub(super) struct Lines {
     format: Format,
-    separator: String,
+    delimiter: u8,
+    has_header: bool,
     guards_formulas: bool,
-    out: W,
-    lines: String,
 }
 
-impl<W: Write> Delimited<W> {
-    pub fn new(writing: Writing, schema: &Schema, out: W) -> Result<Self> {
-        let Writing { format, has_header, delimiter, guards_formulas } = writing;
-        let separator = match (format, delimiter) {
-            (Format::Markdown, _) => " | ".into(),
-            (_, Some(delimiter)) => delimiter.into(),
-            (Format::Tsv, None) => "\t".into(),
-            (_, None) => ",".into(),
-        };
-        let mut this = Self { format, separator, guards_formulas, out, lines: String::new() };
-        if format == Format::Spreadsheet {
-            this.lines.push('\u{feff}');
+impl Lines {
+    pub fn new(writing: &Writing) -> Self {
+        let Writing { format, has_header, guards_formulas, .. } = *writing;
+        Self {
+            format,
+            has_header,
+            guards_formulas,
+            delimiter: writing.delimiter.unwrap_or(if format == Format::Tsv { b'\t' } else { b',' }),
         }
-        if has_header {
-            this.line(schema.fields().iter().map(|field| (Some(field.name().as_str()), true)));
+    }
+
+    pub fn header(&self, schema: &Schema) -> Vec<u8> {
+        let mut out = Vec::from(if self.format == Format::Spreadsheet { "\u{feff}" } else { "" });
+        if self.has_header {
+            self.line(schema.fields().iter().map(|field| (Some(field.name().as_str()), true)), &mut out);
         }
-        if format == Format::Markdown {
-            this.line(
+        if self.format == Format::Markdown {
+            self.line(
                 schema
                     .fields()
                     .iter()
                     .map(|field| (Some(if field.data_type().is_numeric() { "---:" } else { "---" }), false)),
+                &mut out,
             );
         }
-        this.flush()?;
-        Ok(this)
+        out
     }
 
-    /// Each cell comes with whether it is text, rather than a number or a time.
-    fn line<'a>(&mut self, cells: impl Iterator<Item = (Option<&'a str>, bool)>) {
-        let (start, end) = if self.format == Format::Markdown { ("| ", " |\n") } else { ("", "\n") };
-        let separator = self.separator.as_str();
-        for (index, (cell, is_text)) in cells.enumerate() {
-            self.lines.push_str(if index == 0 { start } else { separator });
-            match (cell, self.format) {
-                (None, Format::Markdown) => self.lines.push_str("*NULL*"),
-                (None, _) => {}
-                (Some(plain), _) if !is_text => self.lines.push_str(plain),
-                (Some(text), Format::Markdown) => push_markdown(text, &mut self.lines),
-                (Some(text), _) => {
-                    let is_formula = self.guards_formulas && text.starts_with(['=', '+', '-', '@', '\t', '\r']);
-                    if is_formula
-                        || text.is_empty()
-                        || text
-                            .bytes()
-                            .any(|byte| matches!(byte, b'"' | b'\n' | b'\r') || byte == separator.as_bytes()[0])
-                    {
-                        self.lines.extend([if is_formula { "\"'" } else { "\"" }, &text.replace('"', "\"\""), "\""]);
-                    } else {
-                        self.lines.push_str(text);
-                    }
-                }
-            }
-        }
-        self.lines.push_str(end);
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        self.out.write_all(self.lines.as_bytes())?;
-        self.lines.clear();
-        Ok(())
-    }
-}
-
-fn push_markdown(text: &str, line: &mut String) {
-    for character in text.chars() {
-        match character {
-            '\n' => line.push_str("<br>"),
-            '\r' => {}
-            '|' | '\\' | '<' | '*' | '`' | '[' => line.extend(['\\', character]),
-            _ => line.push(character),
-        }
-    }
-}
-
-impl<W: Write> RowWriter for Delimited<W> {
-    fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+    pub fn rows(&self, batch: &RecordBatch) -> Result<Vec<u8>> {
         let columns =
             text::columns(batch, if self.format == Format::Markdown { Style::Readable } else { Style::Exchange })?;
-        let is_text: Vec<_> = batch.columns().iter().map(|column| !column.data_type().is_primitive()).collect();
+        // Only an odd delimiter, such as a dot, can occur in a number or a time.
+        let is_usual = b",;\t|".contains(&self.delimiter);
+        let cells: Vec<_> = columns
+            .iter()
+            .zip(batch.columns())
+            .map(|(texts, values)| {
+                (texts, !(values.data_type().is_primitive() && is_usual) && self.may_need_care(texts))
+            })
+            .collect();
+        let mut out =
+            Vec::with_capacity(columns.iter().map(|texts| used_bytes(texts).len() + texts.len()).sum::<usize>() + 64);
         for row in 0..batch.num_rows() {
             self.line(
-                columns
-                    .iter()
-                    .map(|column| column.is_valid(row).then(|| column.value(row)))
-                    .zip(is_text.iter().copied()),
+                cells.iter().map(|(texts, needs_care)| (texts.is_valid(row).then(|| texts.value(row)), *needs_care)),
+                &mut out,
             );
         }
-        self.flush()
+        Ok(out)
     }
 
-    fn finish(&mut self) -> Result<()> {
-        Ok(self.out.flush()?)
+    /// Looks at a whole column at once, which spares most of them a look at each value.
+    fn may_need_care(&self, texts: &StringArray) -> bool {
+        let bytes = used_bytes(texts);
+        self.format == Format::Markdown
+            || self.guards_formulas
+            || memchr::memchr3(b'"', b'\n', b'\r', bytes)
+                .or_else(|| memchr::memchr2(self.delimiter, b'\\', bytes))
+                .is_some()
+            || texts.value_offsets().windows(2).any(|pair| pair[0] == pair[1])
+    }
+
+    /// Each cell comes with whether it may need quotes or escapes.
+    #[inline]
+    fn line<'a>(&self, cells: impl Iterator<Item = (Option<&'a str>, bool)>, out: &mut Vec<u8>) {
+        let is_markdown = self.format == Format::Markdown;
+        for (index, (cell, needs_care)) in cells.enumerate() {
+            match (is_markdown, index) {
+                (true, _) => out.extend(if index == 0 { &b"| "[..] } else { b" | " }),
+                (false, 0) => {}
+                (false, _) => out.push(self.delimiter),
+            }
+            match cell {
+                None if is_markdown => out.extend(b"*NULL*"),
+                None => {}
+                Some(plain) if !needs_care => out.extend_from_slice(plain.as_bytes()),
+                Some(text) if is_markdown => push_markdown(text, out),
+                Some(text) => self.push_field(text, out),
+            }
+        }
+        out.extend_from_slice(if is_markdown { b" |\n" } else { b"\n" });
+    }
+
+    fn push_field(&self, text: &str, out: &mut Vec<u8>) {
+        let is_formula = self.guards_formulas && text.starts_with(['=', '+', '-', '@', '\t', '\r']);
+        // Without quotes, the first two would be read as NULL.
+        if text.is_empty()
+            || text == "\\N"
+            || is_formula
+            || text.bytes().any(|byte| matches!(byte, b'"' | b'\n' | b'\r') || byte == self.delimiter)
+        {
+            out.extend_from_slice(if is_formula { b"\"'" } else { b"\"" });
+            for part in text.split_inclusive('"') {
+                out.extend_from_slice(part.as_bytes());
+                out.extend(part.ends_with('"').then_some(b'"'));
+            }
+            out.push(b'"');
+        } else {
+            out.extend_from_slice(text.as_bytes());
+        }
+    }
+}
+
+fn used_bytes(texts: &StringArray) -> &[u8] {
+    &texts.value_data()[texts.value_offsets()[0] as usize..texts.value_offsets()[texts.len()] as usize]
+}
+
+fn push_markdown(text: &str, out: &mut Vec<u8>) {
+    for byte in text.bytes() {
+        match byte {
+            b'\n' => out.extend(b"<br>"),
+            b'\r' => {}
+            b'|' | b'\\' | b'<' | b'*' | b'`' | b'[' => out.extend([b'\\', byte]),
+            _ => out.push(byte),
+        }
     }
 }

@@ -1,139 +1,154 @@
-//! Writes rows in a file format. Standard output and `COPY` share these writers.
+//! Writes rows in a file format. Standard output, the clipboard, `COPY` and the export dialog share these writers.
 
+mod avro;
 mod delimited;
+mod in_order;
 mod json;
 mod table;
+mod workbook;
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::FileWriter;
-use datafusion::parquet::arrow::ArrowWriter;
-use datafusion::parquet::basic::{Compression, ZstdLevel};
-use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
+use datafusion::parquet::basic::Compression as Codec;
 
+use self::in_order::{InOrder, Packer};
 use crate::error::{ErrorKind, Result};
-
-const ROW_GROUP_BYTES: usize = 64 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Table,
-    Csv,
-    /// CSV with a byte order mark, in which text that looks like a formula stays text.
-    Spreadsheet,
-    Tsv,
-    Json,
-    JsonLines,
-    Markdown,
-    Parquet,
-    Arrow,
-}
-
-/// Each format's name, then its other names and file extensions.
-const NAMES: [(Format, &[&str]); 9] = [
-    (Format::Table, &["table", "txt"]),
-    (Format::Csv, &["csv", "CSVWithNames"]),
-    (Format::Tsv, &["tsv", "TSVWithNames"]),
-    (Format::Json, &["json"]),
-    (Format::JsonLines, &["jsonl", "ndjson", "JSONEachRow"]),
-    (Format::Markdown, &["markdown", "md"]),
-    (Format::Parquet, &["parquet"]),
-    (Format::Arrow, &["arrow", "feather"]),
-    (Format::Spreadsheet, &["spreadsheet"]),
-];
-
-impl Format {
-    pub fn names() -> impl Iterator<Item = &'static str> {
-        NAMES.iter().map(|(_, names)| names[0])
-    }
-
-    pub fn name(self) -> &'static str {
-        NAMES.iter().find(|(format, _)| *format == self).map_or("", |(_, names)| names[0])
-    }
-
-    pub fn named(name: &str) -> Result<Self> {
-        let found = NAMES.iter().find(|(_, names)| names.iter().any(|known| known.eq_ignore_ascii_case(name)));
-        found.map(|(format, _)| *format).ok_or_else(|| {
-            ErrorKind::Unsupported
-                .error(format!("Cannot write the format {name}"))
-                .hint(format!("The formats are {}.", Self::names().collect::<Vec<_>>().join(", ")))
-        })
-    }
-
-    /// The format for a file: the one asked for, else the one its extension names.
-    pub(crate) fn for_path(path: &str, asked: Option<&str>) -> Result<Self> {
-        let extension = std::path::Path::new(path).extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        if path.contains("://") || ["gz", "zst", "bz2", "xz", "lz4", "zip", "xlsx"].contains(&extension.as_str()) {
-            return Err(ErrorKind::Unsupported
-                .error(format!("COPY writes only uncompressed files on this computer, and no workbooks: {path}")));
-        }
-        match asked {
-            Some(name) => Self::named(name),
-            None => Self::named(&extension).map_err(|_| {
-                ErrorKind::Invalid
-                    .error(format!("The name does not show a format: {path}"))
-                    .hint("Add (FORMAT csv), or an extension.")
-            }),
-        }
-    }
-
-    pub fn is_binary(self) -> bool {
-        matches!(self, Self::Parquet | Self::Arrow)
-    }
-}
+use crate::files::{Compression, Format};
+use crate::iceberg::write::{ParquetWriter, parquet_properties};
 
 /// A format, and the choices within it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Writing {
     pub format: Format,
     pub has_header: bool,
-    pub delimiter: Option<char>,
+    pub delimiter: Option<u8>,
     /// Puts `'` before text that a spreadsheet would take for a formula.
     pub guards_formulas: bool,
+    /// Of the whole file.
+    pub compression: Option<Compression>,
+    pub parquet_codec: Option<Codec>,
+    /// What a writer may hold in memory, and where it may put the rest.
+    pub room: usize,
+    pub scratch: Option<PathBuf>,
 }
 
-impl Writing {
-    pub fn new(format: Format) -> Self {
-        Self { format, has_header: true, delimiter: None, guards_formulas: format == Format::Spreadsheet }
-    }
-
-    pub fn writer<'a>(self, schema: &SchemaRef, out: impl Write + Send + 'a) -> Result<Box<dyn RowWriter + 'a>> {
-        Ok(match self.format {
-            Format::Table => Box::new(table::BoxedTable::new(Arc::clone(schema), out)),
-            Format::Csv | Format::Spreadsheet | Format::Tsv | Format::Markdown => {
-                Box::new(delimited::Delimited::new(self, schema, out)?)
-            }
-            Format::Json | Format::JsonLines => Box::new(json::Json::new(self.format == Format::Json, out)),
-            Format::Parquet => {
-                let properties =
-                    WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default())).build();
-                Box::new(ArrowWriter::try_new(out, Arc::clone(schema), Some(properties))?)
-            }
-            Format::Arrow => Box::new(FileWriter::try_new(out, schema)?),
-        })
-    }
-}
-
+/// It may block, and so belongs on a job's own thread.
 pub(crate) trait RowWriter {
     fn write(&mut self, batch: &RecordBatch) -> Result<()>;
 
     fn finish(&mut self) -> Result<()>;
 }
 
-impl<W: Write + Send> RowWriter for ArrowWriter<W> {
+impl Writing {
+    pub fn new(format: Format) -> Self {
+        Self {
+            format,
+            has_header: true,
+            delimiter: None,
+            guards_formulas: format == Format::Spreadsheet,
+            compression: None,
+            parquet_codec: None,
+            room: 64 << 20,
+            scratch: None,
+        }
+    }
+
+    pub fn writer<'a>(&self, schema: &SchemaRef, out: impl Write + Send + 'a) -> Result<Box<dyn RowWriter + 'a>> {
+        let out = Packer::new(self.compression, out);
+        Ok(match self.format {
+            Format::Table => Box::new(table::BoxedTable::new(Arc::clone(schema), out)),
+            Format::Csv | Format::Spreadsheet | Format::Tsv | Format::Markdown => {
+                let lines = delimited::Lines::new(self);
+                Box::new(Text::new(out, lines.header(schema), [b""; 2], move |batch, _| lines.rows(batch)))
+            }
+            Format::Json => Box::new(Text::new(out, Vec::new(), [b"[]\n", b"]\n"], |batch, is_first| {
+                json::rows(batch, Some(is_first))
+            })),
+            Format::JsonLines => Box::new(Text::new(out, Vec::new(), [b""; 2], |batch, _| json::rows(batch, None))),
+            Format::Parquet => {
+                let properties = self
+                    .parquet_codec
+                    .into_iter()
+                    .fold(parquet_properties(), |properties, codec| properties.set_compression(codec));
+                Box::new(ParquetWriter::new(
+                    out,
+                    Arc::clone(schema),
+                    ArrowWriterOptions::new().with_properties(properties.build()),
+                    self.room,
+                )?)
+            }
+            Format::Arrow => Box::new(FileWriter::try_new(out, schema)?),
+            Format::Avro => Box::new(avro::Avro::new(schema, out)?),
+            Format::Xlsx => Box::new(workbook::Workbook::new(schema, self, out)?),
+            Format::Orc => {
+                return Err(ErrorKind::Unsupported
+                    .error("ORC can be read, but not written")
+                    .hint("Parquet holds the same types."));
+            }
+        })
+    }
+}
+
+type Encode = dyn Fn(&RecordBatch, bool) -> Result<Vec<u8>> + Send + Sync;
+
+/// A format whose batches can be turned into text apart, each on a core.
+struct Text<W> {
+    out: InOrder<W>,
+    header: Vec<u8>,
+    /// Without rows, and with.
+    endings: [&'static [u8]; 2],
+    /// Is told whether the batch is the first.
+    encode: Arc<Encode>,
+    has_rows: bool,
+}
+
+impl<W: Write> Text<W> {
+    fn new(
+        out: W,
+        header: Vec<u8>,
+        endings: [&'static [u8]; 2],
+        encode: impl Fn(&RecordBatch, bool) -> Result<Vec<u8>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { out: InOrder::new(out), header, endings, encode: Arc::new(encode), has_rows: false }
+    }
+}
+
+impl<W: Write> RowWriter for Text<W> {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        ArrowWriter::write(self, batch)?;
-        if self.memory_size() > ROW_GROUP_BYTES {
-            self.flush()?;
+        const PART_BYTES: usize = 2 << 20;
+        let step = crate::runtime::rows_within(batch, PART_BYTES);
+        for start in (0..batch.num_rows()).step_by(step) {
+            let (part, encode, is_first) =
+                (batch.slice(start, step.min(batch.num_rows() - start)), Arc::clone(&self.encode), !self.has_rows);
+            let header = std::mem::take(&mut self.header);
+            self.out.submit(move || {
+                encode(&part, is_first).map(|rows| if header.is_empty() { rows } else { [header, rows].concat() })
+            })?;
+            self.has_rows = true;
         }
         Ok(())
     }
 
     fn finish(&mut self) -> Result<()> {
-        Ok(ArrowWriter::finish(self).map(drop)?)
+        let out = self.out.drain()?;
+        out.write_all(&[&self.header, self.endings[usize::from(self.has_rows)]].concat())?;
+        Ok(out.flush()?)
+    }
+}
+
+impl<W: Write + Send> RowWriter for ParquetWriter<W> {
+    fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        ParquetWriter::write(self, batch)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        ParquetWriter::finish(self).map(drop)
     }
 }
 

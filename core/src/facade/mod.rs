@@ -14,7 +14,7 @@ use crate::config::Home;
 use crate::engine::{Engine, Planner, Session, TableName};
 use crate::error::{self, Result};
 use crate::job::browse::{self, Listing};
-use crate::job::describe::{self, TableInfo, TableLayout};
+use crate::job::describe::{self, FileInfo, TableInfo, TableLayout};
 use crate::job::suggest::{self, Suggestion};
 use crate::job::{Caller, Job, Output, Task, Wake};
 use crate::runtime;
@@ -105,6 +105,21 @@ impl Lakelens {
 
     pub fn describe(&self, table: TableName) -> Task<TableInfo> {
         self.with_planner(async move |planner| describe::table_info(planner, &table).await)
+    }
+
+    /// Whether a file is at a path or an S3 URL. One that cannot be looked at counts as absent.
+    pub fn file_exists(&self, path: String) -> Task<bool> {
+        self.with_planner(async move |planner| {
+            let found = async {
+                let (storage, location) = planner.file_storage(&Default::default(), &path, None, false).await?;
+                storage.look_up(&location).await
+            };
+            Ok(matches!(found.await, Ok(Some(entry)) if entry.size.is_some()))
+        })
+    }
+
+    pub fn describe_file(&self, call: String) -> Task<FileInfo> {
+        self.with_planner(async move |planner| describe::file_info(planner, &call).await)
     }
 
     /// Reads the table's manifests, but none of its data.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Lakelens;
-use crate::export::Format;
+use crate::files::Format;
 use crate::job::Task;
 use crate::job::analyze::chart::{self, Chart, ChartSpec};
 use crate::job::analyze::profile::{self, Profile};

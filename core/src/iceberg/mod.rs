@@ -11,5 +11,7 @@ mod values;
 pub(crate) mod write;
 
 pub(crate) use inspect::{MetadataTable, read_any_data_file};
-pub(crate) use scan::{IcebergProvider, ScanExec};
+pub(crate) use read::avro::AvroFile;
+pub(crate) use read::parquet;
+pub(crate) use scan::{IcebergProvider, ScanExec, exact_pushdown};
 pub(crate) use table::{AsOf, Table};

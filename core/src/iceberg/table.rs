@@ -164,7 +164,7 @@ async fn newest_metadata_file(storage: &Storage, root: &str) -> Result<String> {
         Err(_) if root.ends_with("/metadata") => {
             return Box::pin(newest_metadata_file(storage, root.trim_end_matches("/metadata"))).await;
         }
-        names => names?,
+        names => names?.1,
     };
     let files: Vec<_> = names.iter().filter(|name| name.trim_end_matches(".gz").ends_with(".metadata.json")).collect();
     // A bare UUID can start with eight digits.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ::iceberg::spec::{ListType, MapType, NestedField, NestedFieldRef, PrimitiveType, StructType, Type};
+use arrow::array::{ArrayRef, AsArray, FixedSizeBinaryArray};
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
@@ -180,4 +181,15 @@ pub fn column_type_name(column: &Field) -> String {
 
 pub(crate) fn is_readable(field: &NestedField) -> bool {
     !field.field_type.is_variant() && super::metadata::children(field).iter().all(|child| is_readable(child))
+}
+
+/// With `gives_null`, text that is no UUID is not an error.
+pub(crate) fn parse_uuids(array: &ArrayRef, gives_null: bool) -> Result<ArrayRef> {
+    let parse = |text: Option<&str>| match text.map(|text| (text, uuid::Uuid::try_parse(text))) {
+        Some((text, Err(_))) if !gives_null => Err(ErrorKind::Invalid.error(format!("'{text}' is not a UUID"))),
+        parsed => Ok(parsed.and_then(|(_, uuid)| uuid.ok()).map(uuid::Uuid::into_bytes)),
+    };
+    let parsed: Vec<_> =
+        arrow::compute::cast(array, &DataType::Utf8View)?.as_string_view().iter().map(parse).collect::<Result<_>>()?;
+    Ok(Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(parsed.into_iter(), 16)?))
 }

@@ -28,7 +28,7 @@ const LISTINGS_IN_FLIGHT: usize = 16;
 
 pub(crate) async fn listing(planner: &Planner, connection: &str, namespace: &[String]) -> Result<Listing> {
     let catalog = planner.attach(connection, None).await?.catalog;
-    if namespace.is_empty() {
+    if namespace.is_empty() && !catalog.holds_files() {
         return Ok(Listing { namespaces: catalog.namespaces(namespace).await?, ..Listing::default() });
     }
     let (namespaces, tables, views) =
@@ -68,6 +68,10 @@ pub(super) async fn tables_in(attached: &Attached, namespaces: &[Vec<String>]) -
 
 pub(crate) async fn all_tables(planner: &Planner, connection: &str) -> Result<Vec<TableName>> {
     let attached = planner.attach(connection, None).await?;
+    // A bucket may have millions of folders.
+    if attached.catalog.holds_files() {
+        return Ok(Vec::new());
+    }
     let tables = tables_in(&attached, &descendants(&attached, Vec::new()).await?).await?;
     Ok(tables.into_iter().map(|(id, _)| TableName { connection: connection.into(), id }).collect())
 }

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, RestCatalog, RestClient, TableId};
+use crate::catalog::{BucketCatalog, Catalog, RestCatalog, RestClient, TableId};
+use crate::config::ConnectionKind;
 use crate::engine::Planner;
 use crate::error::{Error, ErrorKind, Result};
 use crate::quantity::counted;
@@ -46,6 +47,9 @@ pub enum StepOutcome {
 pub(crate) async fn check(planner: &Planner, client: Arc<RestClient>, report: impl Fn(StepOutcome)) -> Result<()> {
     let steps = async {
         let passed = |detail: String| report(StepOutcome::Passed(detail));
+        if client.connection.kind == ConnectionKind::S3 {
+            return check_bucket(BucketCatalog(client), &report).await;
+        }
         passed(client.reach().await?);
 
         // Some servers show their configuration to anyone, so only a listing proves the sign-in.
@@ -85,6 +89,29 @@ pub(crate) async fn check(planner: &Planner, client: Arc<RestClient>, report: im
         Ok(())
     };
     steps.await.inspect_err(|error: &Error| report(StepOutcome::Failed(error.clone())))
+}
+
+async fn check_bucket(bucket: BucketCatalog, report: &impl Fn(StepOutcome)) -> Result<()> {
+    let (storage, passed) = (bucket.storage().await?, |detail: &str| report(StepOutcome::Passed(detail.into())));
+    let Some(root) = bucket.0.connection.file_url(&[]) else {
+        Step::ALL.iter().for_each(|_| report(StepOutcome::Skipped("no bucket is named".into())));
+        return Ok(());
+    };
+    let listing = storage.list(&root).await;
+    for (detail, kind) in [(root.as_str(), ErrorKind::Network), ("not refused", ErrorKind::Auth)] {
+        listing.as_ref().err().filter(|error| error.kind == kind).map_or(Ok(()), |error| Err(error.clone()))?;
+        passed(detail);
+    }
+    let (folders, files) = listing?;
+    passed(&format!("{}, {}", counted(folders.len() as u64, "folder"), counted(files.len() as u64, "file")));
+    report(StepOutcome::Skipped("a bucket has no tables".into()));
+    match files.first() {
+        Some(name) => storage.look_up(&format!("{root}{name}")).await.map(|_| passed(name)),
+        None => {
+            report(StepOutcome::Skipped("no file at the top".into()));
+            Ok(())
+        }
+    }
 }
 
 async fn first_tables(catalog: &RestCatalog, top_level: &[String]) -> Result<Vec<TableId>> {

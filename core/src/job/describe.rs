@@ -9,6 +9,7 @@ use arrow::datatypes::Int64Type;
 use super::browse::{ColumnInfo, query_columns, table_columns};
 use crate::engine::{Found, Planner, TableName};
 use crate::error::{ErrorKind, Result};
+use crate::files::Format;
 use crate::iceberg::{AsOf, MetadataTable, Table, types};
 use crate::quantity::{bytes, counted};
 use crate::sql::{self, quote_name};
@@ -70,6 +71,25 @@ pub struct Finding {
     pub figure: String,
     /// `None` when all is well.
     pub advice: Option<&'static str>,
+}
+
+/// What the reader makes of a call such as `file('a.csv')`.
+#[derive(Clone, Debug)]
+pub struct FileInfo {
+    pub format: Format,
+    pub files: u64,
+    pub columns: Vec<ColumnInfo>,
+    /// For CSV and xlsx: the delimiter, whether there is a header, and the lines above it.
+    pub layout: Option<(char, bool, usize)>,
+    pub encoding: &'static str,
+}
+
+pub(crate) async fn file_info(planner: &Planner, call: &str) -> Result<FileInfo> {
+    let columns = query_columns(planner, sql::parse_query(&format!("SELECT * FROM {call}"))?).await?;
+    let table =
+        planner.file_tables.lock().pop().ok_or_else(|| ErrorKind::Invalid.error("That is not a call for files"))?;
+    let (layout, encoding) = table.text().map_or((None, ""), |text| (text.layout(), text.encoding()));
+    Ok(FileInfo { format: table.format(), files: table.file_count() as u64, columns, layout, encoding })
 }
 
 async fn load(planner: &Planner, name: &TableName) -> Result<Found> {

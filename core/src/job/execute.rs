@@ -1,6 +1,6 @@
 //! Carries out one statement, and delivers its rows.
 
-use std::io::{BufWriter, Write};
+use std::io::Write;
 
 use std::sync::Arc;
 
@@ -12,14 +12,14 @@ use datafusion::physical_plan::memory::MemoryStream;
 use futures::TryStreamExt;
 
 use super::{Output, Runner, show};
-use crate::config::{Replacement, expand_home};
+
 use crate::engine::{Planner, Temporary};
 use crate::error::Result;
-use crate::export::{Format, Writing};
+use crate::export::Writing;
+use crate::files::Format;
 use crate::results::{ResultSet, plain_batch, plain_schema};
-use crate::runtime::Phase;
+
 use crate::sql::Action;
-use crate::sql::ast::Query;
 
 #[derive(Default)]
 pub(super) struct Done {
@@ -28,6 +28,10 @@ pub(super) struct Done {
 }
 
 impl Done {
+    pub fn changing(connection: String, message: String) -> Self {
+        Self { message: Some(message), changed_connection: Some(connection) }
+    }
+
     pub fn saying(message: String) -> Self {
         Self { message: Some(message), changed_connection: None }
     }
@@ -57,9 +61,12 @@ impl Executor<'_> {
                 return Ok(done);
             }
         };
-        match &mut self.runner.output {
-            Output::Write(format, out) => write_rows(planner, rows, *format, out).await?,
-            Output::Keep => self.keep(rows).await?,
+        let Output::Write(format, _) = self.runner.output else {
+            return self.keep(rows).await.map(|()| Done::default());
+        };
+        let writing = self.plain_writing(format)?;
+        if let Output::Write(_, out) = &mut self.runner.output {
+            write_rows(planner, rows, &writing, out).await?;
         }
         Ok(Done::default())
     }
@@ -75,13 +82,12 @@ impl Executor<'_> {
                 self.runner.session.lock().set(&setting, &value)?;
                 Ok(Done::saying(format!("Set {setting} to {value}")))
             }
-            Action::Copy { query, path, format } => self.copy(*query, &path, format.as_deref()).await,
+            Action::Export(export) => self.export(export).await,
             Action::CreateSchema { name, if_not_exists } => self.create_schema(&name, if_not_exists).await,
             Action::CreateTable(create) if create.is_temporary => self.create_temporary_table(*create).await,
             Action::CreateTable(create) => self.create_table(*create).await,
-            Action::CreateTemporaryView { name, or_replace, query } => {
-                self.create_temporary_view(&name, or_replace, query).await
-            }
+            Action::CreateView(view) if view.is_temporary => self.create_temporary_view(view).await,
+            Action::CreateView(view) => self.create_view(view).await,
             Action::Insert(insert) => self.insert(insert).await,
             Action::Drop { name, if_exists, is_view } => self.drop(&name, if_exists, is_view).await,
             _ => Ok(Done::default()),
@@ -113,18 +119,6 @@ impl Executor<'_> {
         Ok(())
     }
 
-    async fn copy(&self, query: Query, path: &str, format: Option<&str>) -> Result<Done> {
-        let format = Format::for_path(path, format)?;
-        let plan = self.planner.plan(query).await?;
-        let replacement = Replacement::begin(&expand_home(path))?;
-        let mut out = BufWriter::new(replacement.file());
-        write_rows(self.planner, self.planner.start(&plan, Phase::Writing).await?, format, &mut out).await?;
-        drop(out);
-        self.planner.begin_commit()?;
-        replacement.finish()?;
-        Ok(Done::saying(format!("Wrote {} to {path}", self.rows_done())))
-    }
-
     pub fn rows_done(&self) -> String {
         crate::quantity::counted(self.planner.meter.rows.get(), "row")
     }
@@ -138,20 +132,34 @@ fn one_batch(batch: RecordBatch) -> Result<SendableRecordBatchStream> {
 async fn write_rows(
     planner: &Planner,
     mut rows: SendableRecordBatchStream,
-    format: Format,
+    writing: &Writing,
     out: &mut (impl Write + Send),
 ) -> Result<()> {
+    let schema = plain_schema(&rows.schema());
+    // Rows that have left cannot be taken back, so they wait on disk until the types are sure.
+    let held = planner
+        .may_start_over()
+        .then(|| ResultSet::create(String::new(), Arc::clone(&schema), &planner.engine.scratch()?))
+        .transpose()?;
+
+    if let Some(held) = &held {
+        drain(planner, rows, &schema, |batch| held.append(batch)).await?;
+        let mut writer = writing.writer(&schema, &mut *out)?;
+        for batch in held.batches(0..held.rows(), &Vec::from_iter(0..schema.fields().len())) {
+            writer.write(&batch?)?;
+            tokio::task::yield_now().await;
+        }
+        return writer.finish();
+    }
     // Most failures come before the first row, and should not leave a header behind.
-    let (schema, first) = (plain_schema(&rows.schema()), rows.try_next().await?);
-    let mut writer = Writing::new(format).writer(&schema, &mut *out)?;
+    let first = rows.try_next().await?;
+    let mut writer = writing.writer(&schema, &mut *out)?;
     if let Some(first) = first {
         writer.write(&plain_batch(&first, &schema)?)?;
         planner.meter.rows.add(first.num_rows() as u64);
         drain(planner, rows, &schema, |batch| writer.write(batch)).await?;
     }
-    writer.finish()?;
-    drop(writer);
-    Ok(out.flush()?)
+    writer.finish()
 }
 
 pub(super) async fn drain(

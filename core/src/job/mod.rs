@@ -3,6 +3,7 @@
 pub(crate) mod analyze;
 pub(crate) mod browse;
 pub(crate) mod check;
+mod copy;
 pub(crate) mod describe;
 mod execute;
 mod modify;
@@ -22,11 +23,11 @@ use self::execute::Executor;
 use crate::config::{History, HistoryEntry};
 use crate::engine::{Engine, Planner, Session, TableName};
 use crate::error::{Error, ErrorKind, Result};
-use crate::export::Format;
+use crate::files::Format;
 use crate::results::ResultSet;
 use crate::runtime::{self, Meter, Phase, Progress};
 use crate::secret::hide_keys_of;
-use crate::sql::{self, Statement};
+use crate::sql::{self, Action, Statement};
 
 /// How long a cancel lets a commit finish, so that the outcome is usually known.
 const COMMIT_GRACE: Duration = Duration::from_millis(120);
@@ -241,21 +242,24 @@ impl Runner {
                 self.shared.update(|state| state.meter = Arc::default());
             }
             let start = statement.start;
-            self.run_statement(statement)
+            self.run_statement(statement, false)
                 .await
                 .map_err(|error| if error.kind == ErrorKind::Cancelled { error } else { error.at(start) })?;
         }
         Ok(())
     }
 
-    async fn run_statement(&mut self, statement: Statement) -> Result<()> {
+    /// With `is_thorough`, the types of text files come from every row.
+    async fn run_statement(&mut self, statement: Statement, is_thorough: bool) -> Result<()> {
         let shared = Arc::clone(&self.shared);
         let meter = Arc::clone(&shared.state.lock().meter);
         let session = self.session.lock().clone();
-        let planner = Planner::new(Arc::clone(&self.engine), session, Arc::clone(&meter), shared.cancel.clone())?;
+        let mut planner = Planner::new(Arc::clone(&self.engine), session, Arc::clone(&meter), shared.cancel.clone())?;
+        (planner.is_thorough, planner.only_describes) =
+            (is_thorough, matches!(statement.action, Action::Describe(_) | Action::DescribeTable(_)));
         let outcome = {
             let mut executor = Executor { planner: &planner, runner: self };
-            let mut work = std::pin::pin!(task::catching_panics(executor.execute(statement.action)));
+            let mut work = std::pin::pin!(task::catching_panics(executor.execute(statement.action.clone())));
             match shared.cancel.run_until_cancelled(&mut work).await {
                 Some(outcome) => outcome,
                 None if meter.progress().phase == Phase::Committing => {
@@ -268,6 +272,11 @@ impl Runner {
                 None => Err(cancelled()),
             }
         };
+        if outcome.as_ref().is_err_and(|error| planner.should_start_over(error)) && !shared.cancel.is_cancelled() {
+            planner.undo_write().await?;
+            meter.restart_scans();
+            return Box::pin(self.run_statement(statement, true)).await;
+        }
         meter.stop_clock();
         meter.watch(None);
         match outcome {

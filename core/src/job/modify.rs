@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::results::{ResultSet, plain_schema};
 use crate::runtime::Phase;
 use crate::sql::ast::{Expr, Ident, Query, SetExpr, Value};
-use crate::sql::{CreateTable, Insert, names};
+use crate::sql::{CreateTable, CreateView, Insert, names};
 
 impl Executor<'_> {
     pub async fn create_schema(&self, name: &[Ident], if_not_exists: bool) -> Result<Done> {
@@ -34,9 +34,7 @@ impl Executor<'_> {
         match created {
             Err(error) if error.kind == ErrorKind::AlreadyExists && if_not_exists => Ok(Done::saying(error.message)),
             Err(error) => Err(error),
-            Ok(()) => {
-                Ok(Done { message: Some(format!("Created namespace {full}")), changed_connection: Some(attached.name) })
-            }
+            Ok(()) => Ok(Done::changing(attached.name, format!("Created namespace {full}"))),
         }
     }
 
@@ -75,7 +73,7 @@ impl Executor<'_> {
             self.planner.append(&target, rows, None).await?;
             message += &format!(" with {}", self.rows_done());
         }
-        Ok(Done { message: Some(message), changed_connection: Some(attached.name) })
+        Ok(Done::changing(attached.name, message))
     }
 
     pub async fn insert(&self, insert: Insert) -> Result<Done> {
@@ -98,10 +96,7 @@ impl Executor<'_> {
         let Found::Table(table) = found else { return Err(not_a_table(&name)) };
         let target = Target { catalog: Arc::clone(attached.for_writing()?), name, table };
         planner.append(&target, rows, columns.as_deref()).await?;
-        Ok(Done {
-            message: Some(format!("Added {} to {}", self.rows_done(), target.name)),
-            changed_connection: Some(attached.name),
-        })
+        Ok(Done::changing(attached.name, format!("Added {} to {}", self.rows_done(), target.name)))
     }
 
     pub async fn drop(&self, name: &[Ident], if_exists: bool, is_view: bool) -> Result<Done> {
@@ -119,8 +114,9 @@ impl Executor<'_> {
         let (attached, table) = match planner.find(&planner.session.place, name).await {
             Err(error) if error.kind == ErrorKind::NotFound && if_exists => return Ok(Done::saying(error.message)),
             Ok((attached, table, Found::Table(_))) if !is_view => (attached, table),
-            Ok((_, _, Found::View(_))) if is_view => {
-                return Err(ErrorKind::Unsupported.error("Dropping a catalog's view is not supported"));
+            Ok((attached, view, Found::View(_))) if is_view => {
+                attached.for_writing()?.store_view(&view.id, None).await?;
+                return Ok(Done::changing(attached.name, format!("Dropped {view}")));
             }
             found => return Err(wrong_kind(&found?.1)),
         };
@@ -141,7 +137,7 @@ impl Executor<'_> {
             "Dropped {table}{}",
             if deletes_files { " and deleted its files" } else { " and asked the catalog to keep its files" }
         );
-        Ok(Done { message: Some(message), changed_connection: Some(attached.name) })
+        Ok(Done::changing(attached.name, message))
     }
 
     fn temporary_name(&self, name: &[Ident], or_replace: bool) -> Result<String> {
@@ -155,8 +151,41 @@ impl Executor<'_> {
         }
     }
 
-    pub async fn create_temporary_view(&self, name: &[Ident], or_replace: bool, query: Box<Query>) -> Result<Done> {
-        let name = self.temporary_name(name, or_replace)?;
+    pub async fn create_view(&self, view: CreateView) -> Result<Done> {
+        let (planner, place) = (self.planner, &self.planner.session.place);
+        let (attached, name) = planner.new_table_name(&view.name).await?;
+        if crate::secret::hide_keys(&view.text) != view.text {
+            return Err(ErrorKind::Invalid
+                .error("A view is stored, so it cannot hold keys")
+                .hint("Save them in a connection of the s3 kind."));
+        }
+        let exists = format!("{name} already exists");
+        match planner.load(&attached, &name).await? {
+            Some(_) if view.if_not_exists => return Ok(Done::saying(exists)),
+            Some(Found::View(_)) if view.or_replace => {}
+            Some(_) => {
+                return Err(ErrorKind::AlreadyExists.error(exists).hint("CREATE OR REPLACE VIEW replaces a view."));
+            }
+            None => {}
+        }
+        planner.plan(*view.query).await?;
+        let version = serde_json::json!({"version-id": 1, "default-catalog": place.connection, "default-namespace": place.namespace, "representations": [{"type": "sql", "dialect": "lakelens", "sql": view.text}]});
+        let metadata = serde_json::json!({"current-version-id": 1, "versions": [version], "properties": {"folder": std::env::current_dir()?.to_string_lossy()}});
+        planner.begin_commit()?;
+        attached.for_writing()?.store_view(&name.id, Some(metadata)).await?;
+        Ok(Done::changing(attached.name, format!("Created the view {name}")))
+    }
+
+    pub async fn create_temporary_view(
+        &self,
+        CreateView { name, or_replace, if_not_exists, query, .. }: CreateView,
+    ) -> Result<Done> {
+        let name = match self.temporary_name(&name, or_replace) {
+            Err(error) if error.kind == ErrorKind::AlreadyExists && if_not_exists => {
+                return Ok(Done::saying(error.message));
+            }
+            name => name?,
+        };
         self.planner.plan((*query).clone()).await?;
         self.runner
             .session

@@ -73,6 +73,7 @@ pub(super) async fn tables(planner: &Planner, within: Option<Name>) -> Result<Re
 
 pub(super) async fn table_columns(planner: &Planner, name: &[Ident]) -> Result<RecordBatch> {
     let is_plain = planner.session.temporary(name).is_none()
+        && name[0].quote_style != Some('\'')
         && name.last().is_some_and(|last| crate::iceberg::MetadataTable::split(&last.value).is_none());
     if is_plain && let (_, _, Found::Table(table)) = planner.find(&planner.session.place, name).await? {
         return columns(&browse::table_columns(&table));

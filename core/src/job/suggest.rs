@@ -59,7 +59,7 @@ async fn tables(planner: &Planner, scope: &CompletionScope) -> Vec<Suggestion> {
         all.extend(planner.session.temporary_names().map(|name| named(Table, name, "temporary")));
         all.extend(planner.engine.catalogs.names().iter().flatten().map(|name| named(Namespace, name, "connection")));
     }
-    let Ok(Place { connection, namespace }) = place else { return all };
+    let Ok(Place { connection, namespace, .. }) = place else { return all };
     let listing = browse::listing(planner, &connection, &namespace).await.unwrap_or_default();
     all.extend(listing.tables.iter().map(|name| named(Table, name, "table")));
     all.extend(listing.views.iter().map(|name| named(Table, name, "view")));

@@ -7,14 +7,14 @@ use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Schema, SchemaRef};
 
 use crate::error::{ErrorKind, Result};
-use crate::sql::names;
+use crate::naming::unique;
 
 pub(crate) fn plain_schema(schema: &Schema) -> SchemaRef {
     let mut taken = HashSet::new();
     let fields = schema
         .fields()
         .iter()
-        .map(|field| plain_field(field).with_name(names::unique(field.name(), &mut taken)).with_nullable(true));
+        .map(|field| plain_field(field).with_name(unique(field.name(), &mut taken)).with_nullable(true));
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 

@@ -14,6 +14,7 @@ pub enum Phase {
     #[default]
     Planning,
     PreparingSample,
+    Surveying,
     Running,
     Writing,
     Committing,
@@ -24,6 +25,7 @@ impl Phase {
         match self {
             Self::Planning => "Planning",
             Self::PreparingSample => "Creating the sample",
+            Self::Surveying => "Reading every row for its types",
             Self::Running => "Running",
             Self::Writing => "Writing",
             Self::Committing => "Committing",
@@ -49,6 +51,8 @@ pub struct Progress {
     pub spilled_bytes: u64,
     /// The operator that has spilled most.
     pub spiller: Option<String>,
+    /// What the user should know of how the statement was understood.
+    pub notes: Vec<String>,
 }
 
 #[derive(Debug, Default)]
@@ -77,6 +81,7 @@ struct State {
     plan: Option<Arc<dyn ExecutionPlan>>,
     /// The last plan, as it was when it ended.
     ended_steps: Vec<PlanStep>,
+    notes: Vec<String>,
     spilled_by_earlier_plans: u64,
 }
 
@@ -88,6 +93,7 @@ impl Default for State {
             ended: None,
             plan: None,
             ended_steps: Vec::new(),
+            notes: Vec::new(),
             spilled_by_earlier_plans: 0,
         }
     }
@@ -104,6 +110,10 @@ pub(crate) struct Meter {
     pub rows: Counter,
     pub rows_planned: Counter,
     pub rows_scanned: Counter,
+    /// Of plain files, whose rows are not known beforehand.
+    pub bytes_planned: Counter,
+    pub bytes_scanned: Counter,
+    pub lines_skipped: Counter,
     pub requests: Counter,
     pub bytes_fetched: Counter,
     pub files_read: Counter,
@@ -142,8 +152,24 @@ impl Meter {
     /// Forgets the scans of a plan that was given up.
     pub fn restart_scans(&self) {
         self.watch(None);
-        for counter in [&self.rows_planned, &self.rows_scanned, &self.files_read, &self.files_pruned] {
+        for counter in [
+            &self.rows,
+            &self.rows_planned,
+            &self.rows_scanned,
+            &self.bytes_planned,
+            &self.bytes_scanned,
+            &self.lines_skipped,
+            &self.files_read,
+            &self.files_pruned,
+        ] {
             counter.0.store(0, Relaxed);
+        }
+    }
+
+    pub fn note(&self, note: String) {
+        let notes = &mut self.state.lock().notes;
+        if !notes.contains(&note) {
+            notes.push(note);
         }
     }
 
@@ -153,7 +179,13 @@ impl Meter {
 
     pub fn progress(&self) -> Progress {
         let state = self.state.lock();
-        let (planned, scanned) = (self.rows_planned.get(), self.rows_scanned.get());
+        let (planned, scanned) = match self.bytes_planned.get() {
+            0 => (self.rows_planned.get(), self.rows_scanned.get()),
+            bytes => (bytes, self.bytes_scanned.get()),
+        };
+        let skipped = Some(self.lines_skipped.get())
+            .filter(|lines| *lines > 0)
+            .map(|lines| format!("Skipped {}", crate::quantity::counted(lines, "bad line")));
         let steps = state.steps(false);
         Progress {
             phase: state.phase,
@@ -161,7 +193,8 @@ impl Meter {
             // Sorting or writing can go on long after the last row is read.
             fraction: (scanned < planned).then(|| scanned as f32 / planned as f32),
             rows: self.rows.get(),
-            rows_scanned: scanned,
+            rows_scanned: self.rows_scanned.get(),
+            notes: state.notes.iter().cloned().chain(skipped).collect(),
             requests: self.requests.get(),
             bytes_fetched: self.bytes_fetched.get(),
             files_read: self.files_read.get(),

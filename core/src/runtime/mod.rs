@@ -1,6 +1,7 @@
 //! Threads, the memory budget, and the figures of a running statement.
 
 mod blocks;
+mod fork;
 mod memory;
 mod meter;
 mod steps;
@@ -8,6 +9,7 @@ mod steps;
 use std::sync::LazyLock;
 
 pub(crate) use blocks::{Block, BlockFile, batch_bytes, compact, rows_within};
+pub(crate) use fork::Fork;
 pub(crate) use memory::{CacheKey, Memory, OperatorPool, StatementPool, default_memory_limit};
 pub(crate) use meter::Meter;
 pub use meter::{Phase, Progress};

@@ -9,7 +9,7 @@ use datafusion::physical_plan::metrics::MetricsSet;
 
 use super::memory::{MEMORY_METRIC, PEAK_MEMORY_METRIC};
 
-const MAX_DETAIL_CHARS: usize = 600;
+const MAX_DETAIL_BYTES: usize = 600;
 
 /// One operator. Its inputs follow it in the list, one level deeper.
 #[derive(Clone, Debug, Default)]
@@ -35,7 +35,7 @@ pub(super) fn steps(plan: &Arc<dyn ExecutionPlan>, with_details: bool) -> Vec<Pl
         steps.push(PlanStep {
             depth,
             name: plain_name(plan.name(), plan.fetch().is_some()),
-            detail: detail.chars().take(MAX_DETAIL_CHARS).collect(),
+            detail: without_places(&detail[..detail.floor_char_boundary(MAX_DETAIL_BYTES)]),
             rows: metrics.output_rows().unwrap_or(0) as u64,
             time: Duration::from_nanos(metrics.elapsed_compute().unwrap_or(0) as u64),
             memory_bytes: sum(&metrics, MEMORY_METRIC),
@@ -45,6 +45,16 @@ pub(super) fn steps(plan: &Arc<dyn ExecutionPlan>, with_details: bool) -> Vec<Pl
         pending.extend(plan.children().into_iter().rev().map(|child| (child, depth + 1)));
     }
     steps
+}
+
+/// DataFusion writes each column with its place, as in `price@3`.
+fn without_places(detail: &str) -> String {
+    let part = |(index, part): (usize, &str)| match part.trim_start_matches(|c: char| c.is_ascii_digit()) {
+        _ if index == 0 => part.to_owned(),
+        rest if rest.len() < part.len() => rest.to_owned(),
+        _ => format!("@{part}"),
+    };
+    detail.split('@').enumerate().map(part).collect()
 }
 
 fn sum(metrics: &MetricsSet, name: &str) -> u64 {

@@ -40,7 +40,7 @@ impl VisitorMut for Clauses {
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         // Without an alias, a subquery's columns keep their tables' names, and clash with those tables.
         if let TableFactor::Derived { alias: alias @ None, .. } = factor {
-            *alias = Some(super::alias(&super::names::unique("unnamed_subquery", &mut self.subquery_names)));
+            *alias = Some(super::alias(&crate::naming::unique("unnamed_subquery", &mut self.subquery_names)));
         }
         flow(check_table(factor).map_err(|error| error.at(factor.span().start)))
     }

@@ -7,8 +7,10 @@ pub(crate) mod editing;
 mod expand;
 pub(crate) mod names;
 mod parse;
+mod parse_export;
 pub(crate) mod relations;
 mod statement;
+mod structure;
 mod time_travel;
 mod tokens;
 pub(crate) mod using;
@@ -25,7 +27,8 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 pub(crate) use expand::number_text;
 pub(crate) use parse::parse_script;
-pub(crate) use statement::{Action, CreateTable, Insert, Name, Statement};
+pub(crate) use statement::{Action, CreateTable, CreateView, Export, Insert, Name, Statement};
+pub(crate) use structure::parse_structure;
 
 use crate::error::{Error, ErrorKind, Result};
 

@@ -9,6 +9,7 @@ use super::ast::{
     ExcludeSelectItem, Expr, Ident, ObjectName, ObjectNamePart, Query, Select, SelectItem,
     SelectItemQualifiedWildcardKind, TableFactor, VisitMut, VisitorMut, visit_expressions, visit_expressions_mut,
 };
+use crate::naming::unique;
 
 /// The one of `known` that `name` means.
 pub(crate) fn matching<'a, S: AsRef<str>>(name: &Ident, known: &'a [S]) -> Option<&'a S> {
@@ -18,12 +19,6 @@ pub(crate) fn matching<'a, S: AsRef<str>>(name: &Ident, known: &'a [S]) -> Optio
             known.iter().filter(|known| name.quote_style.is_none() && known.as_ref().to_lowercase() == typed);
         caseless.next().filter(|first| caseless.all(|other| other.as_ref() == first.as_ref()))
     })
-}
-
-/// `name`, or `name_1` and so on if it is taken.
-pub(crate) fn unique(name: &str, taken: &mut HashSet<String>) -> String {
-    let mut candidates = std::iter::once(name.to_owned()).chain((1..).map(|number| format!("{name}_{number}")));
-    candidates.find(|candidate| taken.insert(candidate.clone())).unwrap_or_default()
 }
 
 /// Respells each name that has one spelling in all of the query and its tables, which `known` lists.

@@ -6,11 +6,12 @@ use datafusion::sql::sqlparser::keywords::Keyword::{self, *};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace};
 
-use super::ast::{Ident, Query};
-use super::statement::{Action, ColumnDefinition, CreateTable, Insert, Name, Statement};
+use super::ast::{Ident, Query, SetExpr};
+use super::parse_export::{take_outfile, to_file};
+use super::statement::{Action, ColumnDefinition, CreateTable, CreateView, Insert, Name, Statement};
 use super::time_travel::TimeTravel;
-use super::tokens::{check_depth, complete_from_first, is_word, parser};
-use super::{select_all, unsupported};
+use super::tokens::{Offsets, check_depth, complete_from_first, is_word, parser};
+use super::unsupported;
 use crate::error::{ErrorKind, Result};
 
 const MAX_SCRIPT_BYTES: usize = 16 << 20;
@@ -19,9 +20,9 @@ pub(crate) fn parse_script(sql: &str) -> Result<Vec<Statement>> {
     if sql.len() > MAX_SCRIPT_BYTES {
         return Err(ErrorKind::Invalid.error("The script is larger than the limit of 16 MiB"));
     }
-    let mut tokens = Tokenizer::new(&super::dialect::Lakelens, sql.trim_start_matches('\u{feff}'))
-        .tokenize_with_location()
-        .map_err(ParserError::from)?;
+    let sql = sql.trim_start_matches('\u{feff}');
+    let mut tokens =
+        Tokenizer::new(&super::dialect::Lakelens, sql).tokenize_with_location().map_err(ParserError::from)?;
     if let Some(comment) = tokens.iter().find(|token| hides_lines(&token.token)) {
         return Err(ErrorKind::Invalid
             .error("A line ends in a lone carriage return, which does not end the comment on it")
@@ -30,73 +31,70 @@ pub(crate) fn parse_script(sql: &str) -> Result<Vec<Statement>> {
     }
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     let statements = tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty());
-    statements.map(|tokens| parse_statement(tokens.to_vec())).collect()
+    statements.map(|tokens| parse_statement(sql, tokens.to_vec())).collect()
 }
 
 fn hides_lines(token: &Token) -> bool {
     matches!(token, Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r'))
 }
 
-fn parse_statement(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+fn parse_statement(script: &str, mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {
     let (start, end) = (tokens[0].span.start, tokens[tokens.len() - 1].span.end);
     check_depth(&tokens)?;
     let outfile = take_outfile(&mut tokens)?;
     let time_travel = TimeTravel::extract(&mut tokens)?;
-    let mut reader = Reader { parser: parser(complete_from_first(tokens)), time_travel };
+    let mut reader = Reader::new(complete_from_first(tokens), time_travel);
     // Only the end of the input has no position of its own.
     let action = reader
         .action()
         .and_then(|action| reader.finish().map(|()| action))
         .map_err(|error| error.at(if reader.is_at_end() { end } else { start }))?;
     let action = match (action, outfile) {
+        (Action::CreateView(view), None) => {
+            let mut offsets = Offsets::new(script);
+            let text = script[offsets.advance_to(reader.view_start)..offsets.advance_to(end)].to_owned();
+            Action::CreateView(CreateView { text, ..view })
+        }
         (action, None) => action,
-        (Action::Query(query), Some((path, format))) => Action::Copy { query, path, format },
+        (Action::Query(query), Some(arguments)) => Action::Export(to_file(query, arguments)),
         (_, Some(_)) => return Err(unsupported("INTO OUTFILE on anything but a query").at(start)),
     };
     Ok(Statement { action, start })
 }
 
-/// Removes a closing `INTO OUTFILE 'path' [FORMAT name]`.
-fn take_outfile(tokens: &mut Vec<TokenWithSpan>) -> Result<Option<(String, Option<String>)>> {
-    let Some(index) = tokens.windows(2).position(|pair| is_word(&pair[0], "INTO") && is_word(&pair[1], "OUTFILE"))
-    else {
-        return Ok(None);
-    };
-    let mut reader =
-        Reader { parser: parser(tokens.split_off(index).split_off(2)), time_travel: TimeTravel::default() };
-    let path = reader.text()?;
-    let format = reader.has(&[FORMAT]).then(|| reader.word()).transpose()?;
-    reader.finish()?;
-    Ok(Some((path, format)))
-}
-
-struct Reader {
-    parser: Parser<'static>,
+pub(super) struct Reader {
+    pub parser: Parser<'static>,
     time_travel: TimeTravel,
+    /// Where the query of a `CREATE VIEW` starts.
+    view_start: Location,
 }
 
 impl Reader {
-    fn has(&mut self, keywords: &[Keyword]) -> bool {
+    pub fn new(tokens: Vec<TokenWithSpan>, time_travel: TimeTravel) -> Self {
+        Self { parser: parser(tokens), time_travel, view_start: Location::empty() }
+    }
+
+    pub fn has(&mut self, keywords: &[Keyword]) -> bool {
         self.parser.parse_keywords(keywords)
     }
 
-    fn has_word(&mut self, text: &str) -> bool {
+    pub fn has_word(&mut self, text: &str) -> bool {
         is_word(self.parser.peek_token_ref(), text) && self.parser.next_token().token != Token::EOF
     }
 
-    fn is_at_end(&self) -> bool {
+    pub fn is_at_end(&self) -> bool {
         self.parser.peek_token_ref().token == Token::EOF
     }
 
-    fn here(&self) -> Location {
+    pub fn here(&self) -> Location {
         self.parser.peek_token_ref().span.start
     }
 
-    fn expected<T>(&self, what: &str) -> Result<T> {
+    pub fn expected<T>(&self, what: &str) -> Result<T> {
         Ok(self.parser.expected_ref(what, self.parser.peek_token_ref())?)
     }
 
-    fn finish(&self) -> Result<()> {
+    pub fn finish(&self) -> Result<()> {
         if self.is_at_end() { self.time_travel.finish() } else { self.expected("the end of the statement") }
     }
 
@@ -108,17 +106,17 @@ impl Reader {
         }
     }
 
-    fn query(&mut self) -> Result<Box<Query>> {
+    pub fn query(&mut self) -> Result<Box<Query>> {
         let mut query = self.parser.parse_query()?;
         self.time_travel.attach(&mut query);
         Ok(query)
     }
 
-    fn name(&mut self) -> Result<Name> {
+    pub fn name(&mut self) -> Result<Name> {
         super::relations::parts(&self.parser.parse_object_name(false)?)
     }
 
-    fn text(&mut self) -> Result<String> {
+    pub fn text(&mut self) -> Result<String> {
         match self.parser.peek_token_ref().token {
             Token::SingleQuotedString(_) => Ok(self.parser.parse_literal_string()?),
             _ => self.expected("text in single quotes"),
@@ -126,11 +124,11 @@ impl Reader {
     }
 
     /// A name, with or without quotes of any kind.
-    fn word(&mut self) -> Result<String> {
+    pub fn word(&mut self) -> Result<String> {
         Ok(self.parser.parse_identifier()?.value)
     }
 
-    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         self.parser.expect_token(&Token::LParen)?;
         let mut items = vec![item(self)?];
         while self.parser.consume_token(&Token::Comma) {
@@ -151,12 +149,22 @@ impl Reader {
             Some(DESCRIBE | DESC) if self.is_at_query(0) => self.query().map(Action::Describe),
             Some(DESCRIBE | DESC) => {
                 self.has(&[TABLE]);
-                self.name().map(Action::DescribeTable)
+                if self.parser.peek_nth_token_ref(1).token != Token::LParen {
+                    return self.name().map(Action::DescribeTable);
+                }
+                let mut query = super::parse_query("SELECT * FROM t")?;
+                if let SetExpr::Select(select) = &mut *query.body {
+                    select.from[0].relation = self.parser.parse_table_factor()?;
+                }
+                Ok(Action::Describe(Box::new(query)))
             }
             Some(SHOW) => self.show(),
             Some(USE) => self.name().map(Action::Use),
             Some(SET) => self.set(),
             Some(CREATE) => self.create(),
+            Some(INSERT) if self.has(&[INTO, FUNCTION]) || self.has(&[INTO, TABLE, FUNCTION]) => {
+                self.insert_into_function().map(Action::Export)
+            }
             Some(INSERT) => self.insert().map(Action::Insert),
             Some(DROP) => match self.parser.parse_one_of_keywords(&[TABLE, VIEW]) {
                 Some(kind) => {
@@ -164,7 +172,7 @@ impl Reader {
                 }
                 None => Err(unsupported(format!("DROP {}", self.parser.peek_token_ref()))),
             },
-            Some(COPY) => self.copy(),
+            Some(COPY) => self.copy().map(Action::Export),
             _ => {
                 let known = ["SELECT", "WITH", "EXPLAIN", "DESCRIBE", "SHOW", "CREATE", "INSERT", "DROP", "COPY"];
                 Err(unsupported(format!("A statement that starts with {first}")).suggest(&first.to_string(), known))
@@ -199,17 +207,20 @@ impl Reader {
         }
         let (or_replace, is_temporary) = (self.has(&[OR, REPLACE]), self.has(&[TEMP]) || self.has(&[TEMPORARY]));
         if self.has(&[VIEW]) {
-            if !is_temporary {
-                return Err(
-                    unsupported("A stored view").hint("CREATE TEMP VIEW lasts as long as the window or the script.")
-                );
-            }
-            let name = self.name()?;
+            let (if_not_exists, name) = (self.has(&[IF, NOT, EXISTS]), self.name()?);
             self.parser.expect_keyword(AS)?;
-            return Ok(Action::CreateTemporaryView { name, or_replace, query: self.query()? });
+            self.view_start = self.here();
+            return Ok(Action::CreateView(CreateView {
+                name,
+                is_temporary,
+                or_replace,
+                if_not_exists,
+                query: self.query()?,
+                text: String::new(),
+            }));
         }
         if !self.has(&[TABLE]) {
-            return self.expected("TABLE, SCHEMA or TEMP VIEW");
+            return self.expected("TABLE, SCHEMA or VIEW");
         }
         let mut table = CreateTable {
             or_replace,
@@ -298,33 +309,5 @@ impl Reader {
         let has_columns = self.parser.peek_token_ref().token == Token::LParen && !self.is_at_query(0);
         let columns = if has_columns { self.list(|reader| Ok(reader.parser.parse_identifier()?))? } else { Vec::new() };
         Ok(Insert { name, by_name: !has_columns && self.has(&[BY, NAME]), columns, query: self.query()? })
-    }
-
-    fn copy(&mut self) -> Result<Action> {
-        let query = if self.parser.consume_token(&Token::LParen) {
-            let query = self.query()?;
-            self.parser.expect_token(&Token::RParen)?;
-            query
-        } else {
-            Box::new(select_all(self.parser.parse_object_name(false)?)?)
-        };
-        self.parser.expect_keyword(TO)?;
-        let (path, mut format) = (self.text()?, None);
-        if self.has(&[STORED, AS]) {
-            format = Some(self.word()?);
-        } else if self.has(&[WITH]) || !self.is_at_end() {
-            self.list(|reader| {
-                match (reader.has(&[FORMAT]), reader.here()) {
-                    (true, _) => format = Some(reader.word()?),
-                    // A header is always written.
-                    _ if reader.has(&[HEADER]) => _ = reader.has(&[TRUE]),
-                    (_, here) => {
-                        return Err(unsupported(format!("The COPY option {}", reader.parser.peek_token_ref())).at(here));
-                    }
-                }
-                Ok(())
-            })?;
-        }
-        Ok(Action::Copy { query, path, format })
     }
 }

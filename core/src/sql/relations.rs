@@ -2,7 +2,10 @@
 
 use std::ops::ControlFlow;
 
-use super::ast::{Ident, ObjectName, Query, Spanned, TableFactor, VisitMut, VisitorMut};
+use super::ast::{
+    ExcludeSelectItem, Ident, ObjectName, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, Spanned,
+    TableFactor, VisitMut, VisitorMut,
+};
 use super::{Name, finished, flow, names, unsupported};
 use crate::error::{Error, Result};
 
@@ -11,11 +14,6 @@ pub(crate) fn parts(name: &ObjectName) -> Result<Name> {
     let mut parts = Vec::new();
     for part in &name.0 {
         match part.as_ident() {
-            Some(file) if file.quote_style == Some('\'') => {
-                return Err(unsupported("Reading a plain file")
-                    .hint("iceberg_scan('folder') reads an Iceberg table.")
-                    .at(file.span.start));
-            }
             Some(dotted) if dotted.quote_style == Some('`') => {
                 parts.extend(dotted.value.split('.').map(|value| Ident { value: value.into(), ..dotted.clone() }))
             }
@@ -77,4 +75,50 @@ impl<F: FnMut(&mut TableFactor) -> Result<()>> VisitorMut for Tables<F> {
         let start = name.span().start;
         flow((self.visit)(factor).map_err(|error| error.at(start)))
     }
+}
+
+/// Leaves `hidden` out of each `*` that takes the columns of the table with this name.
+pub(crate) fn hide_from_wildcards(query: &mut Query, table: &str, hidden: &[String]) {
+    struct Hider<'a>(&'a str, &'a [String]);
+
+    impl VisitorMut for Hider<'_> {
+        type Break = ();
+
+        fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+            let mut factors = select
+                .from
+                .iter()
+                .flat_map(|from| std::iter::once(&from.relation).chain(from.joins.iter().map(|join| &join.relation)));
+            let alias = factors.find_map(|factor| match factor {
+                TableFactor::Table { name, alias: Some(alias), .. }
+                    if name.0[0].as_ident().is_some_and(|name| name.value == self.0) =>
+                {
+                    Some(alias.name.value.clone())
+                }
+                _ => None,
+            });
+            for item in select.projection.iter_mut().filter(|_| alias.is_some()) {
+                let options = match item {
+                    SelectItem::Wildcard(options) => options,
+                    SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options)
+                        if name.0[0].as_ident().map(|name| &name.value) == alias.as_ref() =>
+                    {
+                        options
+                    }
+                    _ => continue,
+                };
+                let mut names = match options.opt_exclude.take() {
+                    Some(ExcludeSelectItem::Single(name)) => vec![name],
+                    Some(ExcludeSelectItem::Multiple(names)) => names,
+                    None => Vec::new(),
+                };
+                let absent: Vec<_> =
+                    self.1.iter().filter(|hidden| names.iter().all(|name| name.to_string() != **hidden)).collect();
+                names.extend(absent.into_iter().map(|hidden| Ident::new(hidden).into()));
+                options.opt_exclude = Some(ExcludeSelectItem::Multiple(names));
+            }
+            ControlFlow::Continue(())
+        }
+    }
+    let _ = query.visit(&mut Hider(table, hidden));
 }

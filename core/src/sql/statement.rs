@@ -3,18 +3,18 @@
 use ::iceberg::spec::Transform;
 use datafusion::sql::sqlparser::tokenizer::Location;
 
-use super::ast::{DataType, Expr, Ident, Query};
+use super::ast::{DataType, Expr, FunctionArg, Ident, Query};
 
 /// The dotted parts of a name.
 pub(crate) type Name = Vec<Ident>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Statement {
     pub action: Action,
     pub start: Location,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Action {
     Query(Box<Query>),
     Explain { analyze: bool, query: Box<Query> },
@@ -27,10 +27,10 @@ pub(crate) enum Action {
     Set { setting: Ident, value: Box<Expr> },
     CreateSchema { name: Name, if_not_exists: bool },
     CreateTable(Box<CreateTable>),
-    CreateTemporaryView { name: Name, or_replace: bool, query: Box<Query> },
+    CreateView(CreateView),
     Insert(Insert),
     Drop { name: Name, if_exists: bool, is_view: bool },
-    Copy { query: Box<Query>, path: String, format: Option<String> },
+    Export(Export),
 }
 
 impl Action {
@@ -38,7 +38,8 @@ impl Action {
     pub fn writes(&self) -> bool {
         match self {
             Self::CreateTable(create) => !create.is_temporary,
-            Self::Use(_) | Self::Set { .. } | Self::CreateTemporaryView { .. } => false,
+            Self::CreateView(create) => !create.is_temporary,
+            Self::Use(_) | Self::Set { .. } => false,
             other => !other.returns_rows(),
         }
     }
@@ -58,7 +59,7 @@ impl Action {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct CreateTable {
     pub name: Name,
     pub is_temporary: bool,
@@ -71,17 +72,41 @@ pub(crate) struct CreateTable {
     pub query: Option<Box<Query>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct ColumnDefinition {
     pub name: Ident,
     pub data_type: DataType,
     pub is_required: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Insert {
     pub name: Name,
     pub columns: Vec<Ident>,
     pub by_name: bool,
     pub query: Box<Query>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct CreateView {
+    pub name: Name,
+    pub is_temporary: bool,
+    pub or_replace: bool,
+    pub if_not_exists: bool,
+    pub query: Box<Query>,
+    /// The query as it was typed.
+    pub text: String,
+}
+
+/// Every way to write files, as the call that would read them back.
+#[derive(Clone, Debug)]
+pub(crate) struct Export {
+    pub query: Box<Query>,
+    pub function: String,
+    pub arguments: Vec<FunctionArg>,
+    pub partition_by: Vec<Ident>,
+    /// Whether one file may take the place of another.
+    pub replaces: bool,
+    /// Whether partitions may take the place of those in the folder.
+    pub overwrites: bool,
 }

@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::keywords::Keyword::*;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use super::dialect::Lakelens;
 use crate::error::{Error, ErrorKind, Result};
@@ -94,4 +94,31 @@ pub(super) fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
 
 pub(super) fn is_word(token: &TokenWithSpan, text: &str) -> bool {
     matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text))
+}
+
+/// Turns the tokenizer's lines and columns, in rising order, into byte offsets.
+pub(super) struct Offsets<'a> {
+    characters: std::str::Chars<'a>,
+    here: Location,
+    offset: usize,
+}
+
+impl<'a> Offsets<'a> {
+    pub fn new(script: &'a str) -> Self {
+        Self { characters: script.chars(), here: Location::new(1, 1), offset: 0 }
+    }
+
+    pub fn advance_to(&mut self, location: Location) -> usize {
+        while self.here < location
+            && let Some(character) = self.characters.next()
+        {
+            self.offset += character.len_utf8();
+            self.here = if character == '\n' {
+                Location::new(self.here.line + 1, 1)
+            } else {
+                Location::new(self.here.line, self.here.column + 1)
+            };
+        }
+        self.offset
+    }
 }

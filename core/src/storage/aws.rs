@@ -27,6 +27,7 @@ const REREAD_AFTER: Duration = Duration::from_secs(300);
 
 #[derive(Debug)]
 pub(crate) enum AwsKeys {
+    Unsigned,
     Fixed {
         id: String,
         secret: Secret,
@@ -47,6 +48,7 @@ impl AwsKeys {
     /// `None` when the chain has no keys to offer, which is enough for a public bucket.
     pub async fn find(&self) -> Result<Option<AwsCredential>> {
         match self {
+            Self::Unsigned => Ok(None),
             Self::Fixed { id, secret, token } => Ok(Some(AwsCredential {
                 key_id: id.clone(),
                 secret_key: secret.expose().to_owned(),

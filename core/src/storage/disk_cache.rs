@@ -4,7 +4,7 @@
 //! a miss, and a failure to write is ignored, so the cache cannot change an answer.
 
 use std::fs::{File, OpenOptions};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -45,7 +45,7 @@ impl DiskCache {
     }
 
     fn path(&self, key: &str) -> PathBuf {
-        self.folder.join(format!("{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(key)))
+        self.folder.join(format!("{:016x}", crate::naming::hash(key)))
     }
 
     /// Blocks.

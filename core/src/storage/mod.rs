@@ -5,8 +5,10 @@ mod control_keys;
 mod disk_cache;
 pub(crate) mod http;
 mod immutable;
+mod listing;
 mod location;
 mod s3;
+mod stream;
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -17,10 +19,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 pub(crate) use disk_cache::DiskCache;
 pub(crate) use immutable::ImmutableFile;
+pub(crate) use listing::Entry;
 pub(crate) use location::Location;
 use object_store::{GetOptions, GetRange, ObjectStoreExt};
 pub(crate) use s3::{S3, S3Settings};
-use tempfile::NamedTempFile;
+use tempfile::TempPath;
 use tokio::io::AsyncWriteExt;
 
 use crate::config::Replacement;
@@ -50,11 +53,13 @@ pub(crate) struct Storage {
     s3: Arc<S3>,
     meter: Arc<Meter>,
     cache: Option<Arc<DiskCache>>,
+    /// The ETag that a remote file must have.
+    version: Option<String>,
 }
 
 impl Storage {
     pub fn new(s3: Arc<S3>, meter: Arc<Meter>, cache: Option<Arc<DiskCache>>) -> Self {
-        Self { s3, meter, cache }
+        Self { s3, meter, cache, version: None }
     }
 
     /// Tells apart files that have the same location on different servers.
@@ -82,10 +87,12 @@ impl Storage {
     async fn fetch(&self, location: &str, range: Option<GetRange>) -> Result<Chunk> {
         self.meter.requests.add(1);
         let chunk = match Location::parse(location)? {
+            Location::Web(_) => Err(Location::web_refusal()),
             Location::Disk(path) => runtime::blocking(move || read_from_disk(&path, range)).await,
             Location::S3 { bucket, key } => {
+                let options = GetOptions::new().with_range(range).with_if_match(self.version.clone());
                 let request = |store: s3::Store, path| async move {
-                    let answer = store.get_opts(&path, GetOptions::new().with_range(range)).await?;
+                    let answer = store.get_opts(&path, options).await?;
                     Ok(Chunk { offset: answer.range.start, bytes: answer.bytes().await? })
                 };
                 self.s3.request(bucket, key, request).await
@@ -96,37 +103,10 @@ impl Storage {
         Ok(chunk)
     }
 
-    /// The names of the files directly in `folder`.
-    pub async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        self.meter.requests.add(1);
-        let names = match Location::parse(folder)? {
-            Location::Disk(path) => {
-                runtime::blocking(move || {
-                    std::fs::read_dir(path)?
-                        .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
-                        .collect()
-                })
-                .await
-            }
-            Location::S3 { bucket, key } => {
-                let request = |store: s3::Store, path| async move {
-                    let listing = store.list_with_delimiter(Some(&path)).await?;
-                    Ok(listing
-                        .objects
-                        .iter()
-                        .filter_map(|object| object.location.filename())
-                        .map(str::to_owned)
-                        .collect())
-                };
-                self.s3.request(bucket, key, request).await
-            }
-        };
-        names.map_err(failed("list", folder))
-    }
-
     pub async fn write(&self, location: &str, bytes: Bytes) -> Result<()> {
         self.meter.requests.add(1);
         let written = match Location::parse(location)? {
+            Location::Web(_) => Err(Location::web_refusal()),
             Location::Disk(path) => runtime::blocking(move || write_to_disk(&path, &mut &bytes[..])).await,
             Location::S3 { bucket, key } => {
                 self.s3
@@ -138,10 +118,11 @@ impl Storage {
     }
 
     /// Streams a finished scratch file to its place.
-    pub async fn upload(&self, source: NamedTempFile, location: &str) -> Result<()> {
+    pub async fn upload(&self, source: TempPath, location: &str) -> Result<()> {
         self.meter.requests.add(1);
-        let mut file = source.reopen()?;
+        let mut file = File::open(&source)?;
         let written = match Location::parse(location)? {
+            Location::Web(_) => Err(Location::web_refusal()),
             Location::Disk(path) => runtime::blocking(move || write_to_disk(&path, &mut file)).await,
             Location::S3 { bucket, key } => {
                 let request = |store, path| async move {
@@ -166,6 +147,7 @@ impl Storage {
 
     pub async fn delete(&self, location: &str) -> Result<()> {
         match Location::parse(location)? {
+            Location::Web(_) => Err(Location::web_refusal()),
             Location::Disk(path) => runtime::blocking(move || Ok(std::fs::remove_file(path)?)).await,
             Location::S3 { bucket, key } => {
                 self.s3.request(bucket, key, |store, path| async move { store.delete(&path).await }).await

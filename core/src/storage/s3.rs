@@ -70,7 +70,12 @@ impl S3 {
         }
         let region = match &self.settings.region {
             Some(region) => region.clone(),
-            None => aws::configured_region("").await.unwrap_or_else(|| aws::DEFAULT_REGION.into()),
+            None => {
+                // AWS redirects a request that goes to another region than the bucket's.
+                let asked = async { object_store::aws::resolve_bucket_region(bucket, &Default::default()).await.ok() };
+                let own = if self.settings.endpoint.is_none() { asked.await } else { None };
+                own.or(aws::configured_region("").await).unwrap_or_else(|| aws::DEFAULT_REGION.into())
+            }
         };
         let builder = AmazonS3Builder::new()
             .with_bucket_name(bucket)
@@ -108,6 +113,9 @@ fn explain(error: object_store::Error) -> Error {
     };
     match error {
         object_store::Error::NotFound { .. } => ErrorKind::Io.error(format!("it does not exist ({words})")),
+        object_store::Error::Precondition { .. } => {
+            ErrorKind::Conflict.error("it was changed while it was being read").hint("Run the statement again.")
+        }
         object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. } => {
             ErrorKind::Auth.error(words).hint("Check the storage keys, and that they may access this bucket.")
         }

@@ -18,7 +18,7 @@ use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder}
 use datafusion::logical_expr::AggregateUDF;
 use datafusion_functions_json::udfs as json;
 pub(super) use probe::Probe;
-pub(super) use scalar::{array_function, parse_uuids};
+pub(super) use scalar::array_function;
 
 use crate::error::Result;
 

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray, Int64Array, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringViewArray};
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Float64Type, Int64Type, TimeUnit};
 use arrow::util::display::FormatOptions;
@@ -212,24 +212,10 @@ pub(super) fn to_text(array: &ArrayRef) -> Result<ArrayRef> {
     })
 }
 
-pub(in crate::engine) fn parse_uuids(array: &ArrayRef) -> Result<ArrayRef> {
-    uuids(array, false)
-}
-
 pub(super) fn uuid_parser(gives_null: bool) -> ScalarUDF {
     array_function(if gives_null { "try_uuid" } else { "to_uuid" }, Arc::new(uuid_field("")), move |array| {
-        uuids(array, gives_null)
+        crate::iceberg::types::parse_uuids(array, gives_null)
     })
-}
-
-fn uuids(array: &ArrayRef, gives_null: bool) -> Result<ArrayRef> {
-    let parse = |text: Option<&str>| match text.map(|text| (text, uuid::Uuid::try_parse(text))) {
-        Some((text, Err(_))) if !gives_null => Err(ErrorKind::Invalid.error(format!("'{text}' is not a UUID"))),
-        parsed => Ok(parsed.and_then(|(_, uuid)| uuid.ok()).map(uuid::Uuid::into_bytes)),
-    };
-    let parsed: Vec<_> =
-        strict_cast(array, &DataType::Utf8View)?.as_string_view().iter().map(parse).collect::<Result<_>>()?;
-    Ok(Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(parsed.into_iter(), 16)?))
 }
 
 /// The first match's group, or empty text when there is no match.

@@ -3,6 +3,7 @@
 //! The optimiser sees only the stock operators. Afterwards each that holds memory is wrapped in a [`Supervised`].
 
 mod join;
+mod projection;
 mod replay;
 mod sliced_join;
 mod sort;
@@ -26,6 +27,7 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::metrics::{
     Count, ExecutionPlanMetricsSet, MetricBuilder, MetricValue, MetricsSet, Time,
 };
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, coop};
@@ -48,7 +50,11 @@ pub(super) struct Resources {
 pub(super) fn supervise(plan: Plan, resources: &Arc<Resources>) -> datafusion::error::Result<Plan> {
     let wrap = |plan: Plan| {
         let holds_memory = ["Sort", "Aggregate", "Join", "Window"].iter().any(|kind| plan.name().contains(kind));
-        Ok(if holds_memory { Transformed::yes(Supervised::over(plan, resources)) } else { Transformed::no(plan) })
+        Ok(if holds_memory || projection::may_swell(&plan) {
+            Transformed::yes(Supervised::over(plan, resources))
+        } else {
+            Transformed::no(plan)
+        })
     };
     Ok(plan.transform_up(wrap)?.data)
 }
@@ -176,6 +182,8 @@ impl ExecutionPlan for Supervised {
             sort::sorted(input()?, sort.expr().clone(), work)
         } else if let Some(functions) = window::functions_of(&self.stock) {
             window::evaluated(input()?, &self.stock, functions, work)
+        } else if let Some(stock) = self.stock.downcast_ref::<ProjectionExec>() {
+            projection::projected(input()?, stock, work)?
         } else if self.stock.is::<HashJoinExec>() {
             let prepared = self.join.get_or_init(|| join::prepare(Arc::clone(&self.stock), work.clone())).clone();
             deferred(self.schema(), async move { prepared.await?.execute(partition, &work) })

@@ -19,8 +19,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use estimate::Estimator;
 pub(super) use subqueries::Subqueries;
 
-pub(super) async fn physical_plan(state: &SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-    let mut state = state.clone();
+pub(super) async fn physical_plan(mut state: SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
     let mut plan = state.optimize(plan)?;
     // Without a size for every input, DataFusion's own choice of build sides stands.
     if let Some(estimator) = Estimator::for_joins_in(&plan).await? {

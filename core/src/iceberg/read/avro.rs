@@ -20,7 +20,7 @@ use crate::error::{Error, ErrorKind, Result};
 const MAGIC: &[u8] = b"Obj\x01";
 const SYNC_BYTES: usize = 16;
 
-pub(in crate::iceberg) struct AvroFile {
+pub(crate) struct AvroFile {
     properties: Vec<(Bytes, Bytes)>,
     schema: Value,
     sync: Bytes,
@@ -29,7 +29,13 @@ pub(in crate::iceberg) struct AvroFile {
 }
 
 impl AvroFile {
-    pub fn open(mut rest: Bytes) -> Result<Self> {
+    /// The start of a file up to its first block.
+    pub fn header(start: Bytes) -> Result<Bytes> {
+        Ok(start.slice(..start.len() - Self::without_blocks(start.clone())?.1.len()))
+    }
+
+    /// Also returns the bytes after the header.
+    fn without_blocks(mut rest: Bytes) -> Result<(Self, Bytes)> {
         if take(&mut rest, MAGIC.len())? != MAGIC {
             return Err(ErrorKind::Corrupt.error("it is not an Avro file"));
         }
@@ -47,6 +53,11 @@ impl AvroFile {
         let mut file =
             Self { properties, schema: Value::Null, sync: take(&mut rest, SYNC_BYTES)?, blocks: Vec::new(), rows: 0 };
         file.schema = serde_json::from_str(file.property("avro.schema").unwrap_or_default())?;
+        Ok((file, rest))
+    }
+
+    pub fn open(bytes: Bytes) -> Result<Self> {
+        let (mut file, mut rest) = Self::without_blocks(bytes)?;
         while rest.has_remaining() {
             file.rows = file.rows.saturating_add(long(&mut rest)?.unsigned_abs());
             file.blocks.push(sized(&mut rest)?);
@@ -61,7 +72,7 @@ impl AvroFile {
         std::str::from_utf8(&self.properties.iter().find(|(found, _)| found == key)?.1).ok()
     }
 
-    pub fn ids(&self) -> FileIds {
+    pub(in crate::iceberg) fn ids(&self) -> FileIds {
         ids(&self.schema, &mut HashMap::new())
     }
 
@@ -94,6 +105,8 @@ fn decompress(codec: Option<&str>, block: &[u8], out: &mut Vec<u8>) -> Result<()
         "null" => out.extend(block),
         "deflate" => _ = flate2::bufread::DeflateDecoder::new(block).read_to_end(out)?,
         "zstandard" => zstd::stream::copy_decode(block, out)?,
+        "bzip2" => _ = bzip2::bufread::BzDecoder::new(block).read_to_end(out)?,
+        "xz" => _ = liblzma::bufread::XzDecoder::new(block).read_to_end(out)?,
         "snappy" => {
             let (packed, checksum) = block.split_last_chunk().ok_or_else(cut_short)?;
             let plain = snap::raw::Decoder::new().decompress_vec(packed).ok();

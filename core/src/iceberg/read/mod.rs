@@ -4,7 +4,7 @@ pub(super) mod avro;
 mod conform;
 mod ids;
 mod orc;
-pub(super) mod parquet;
+pub(crate) mod parquet;
 
 use std::collections::HashMap;
 use std::sync::Arc;

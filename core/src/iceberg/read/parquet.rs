@@ -25,7 +25,7 @@ use crate::storage::Chunk;
 
 /// Up to this size, one request for all of a file beats two for parts of it.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
-const TAIL_BYTES: u64 = 64 << 10;
+pub(crate) const TAIL_BYTES: u64 = 64 << 10;
 const TRAILER_BYTES: usize = 8;
 
 #[derive(Debug)]
@@ -57,37 +57,16 @@ impl Footer {
     }
 
     pub(super) fn parse(tail: &Chunk, metadata: &Metadata) -> Result<Self> {
-        let length = tail.bytes.len();
-        let parquet =
-            ParquetMetaDataReader::decode_metadata(&tail.bytes[length - footer_bytes(tail)?..length - TRAILER_BYTES])?;
-        let columns = parquet.file_metadata().schema_descr();
-        // An Arrow schema that the writer embedded is ignored: the table decides the types.
-        let natural = parquet_to_arrow_schema(columns, None)?;
-        let mut leaves = columns.columns().iter().map(|leaf| leaf.physical_type());
-        let fields = natural.fields().iter().map(|field| match without_nanosecond_int96(field, &mut leaves) {
-            text if text.data_type() == &DataType::Utf8 => text.with_data_type(DataType::Utf8View),
-            other => other,
-        });
-        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
-        let ids = FileIds { children: natural.fields().iter().map(|field| ids(field)).collect(), ..FileIds::default() };
-        Ok(Self { reader: ArrowReaderMetadata::try_new(Arc::new(parquet), options)?, ids: ids.or_by_name(metadata) })
+        let reader = parse_footer(tail)?;
+        let ids = FileIds {
+            children: reader.schema().fields().iter().map(|field| ids(field)).collect(),
+            ..FileIds::default()
+        };
+        Ok(Self { reader, ids: ids.or_by_name(metadata) })
     }
 
     pub fn row_groups(&self) -> &[RowGroupMetaData] {
         self.reader.metadata().row_groups()
-    }
-
-    /// Where the columns under `roots` lie, in file order.
-    pub fn ranges(&self, row_group: usize, roots: &[usize]) -> Vec<Range<u64>> {
-        let schema = self.reader.parquet_schema();
-        let columns = self.row_groups()[row_group].columns().iter().enumerate();
-        let mut ranges: Vec<_> = columns
-            .filter(|(leaf, _)| roots.binary_search(&schema.get_column_root_idx(*leaf)).is_ok())
-            .map(|(_, column)| column.byte_range())
-            .map(|(start, length)| start..start + length)
-            .collect();
-        ranges.sort_by_key(|range| range.start);
-        ranges
     }
 
     /// Decodes `roots` of one row group, or of all, in batches of [`BATCH_ROWS`].
@@ -98,9 +77,7 @@ impl Footer {
         roots: &[usize],
         rows: Option<RowSelection>,
     ) -> Result<Batches> {
-        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(Fetched(chunks), self.reader.clone())
-            .with_projection(ProjectionMask::roots(self.reader.parquet_schema(), roots.iter().copied()))
-            .with_batch_size(BATCH_ROWS);
+        let mut builder = reader(&self.reader, chunks, roots).with_batch_size(BATCH_ROWS);
         if let Some(row_group) = row_group {
             builder = builder.with_row_groups(vec![row_group]);
         }
@@ -111,8 +88,47 @@ impl Footer {
     }
 }
 
+/// Where the columns under `roots` lie, in file order.
+pub(crate) fn ranges(footer: &ArrowReaderMetadata, row_group: usize, roots: &[usize]) -> Vec<Range<u64>> {
+    let schema = footer.parquet_schema();
+    let columns = footer.metadata().row_group(row_group).columns().iter().enumerate();
+    let mut ranges: Vec<_> = columns
+        .filter(|(leaf, _)| roots.binary_search(&schema.get_column_root_idx(*leaf)).is_ok())
+        .map(|(_, column)| column.byte_range())
+        .map(|(start, length)| start..start + length)
+        .collect();
+    ranges.sort_by_key(|range| range.start);
+    ranges
+}
+
+/// An Arrow schema that the writer embedded is ignored.
+pub(crate) fn parse_footer(tail: &Chunk) -> Result<ArrowReaderMetadata> {
+    let length = tail.bytes.len();
+    let parquet =
+        ParquetMetaDataReader::decode_metadata(&tail.bytes[length - footer_bytes(tail)?..length - TRAILER_BYTES])?;
+    let columns = parquet.file_metadata().schema_descr();
+    let natural = parquet_to_arrow_schema(columns, None)?;
+    let mut leaves = columns.columns().iter().map(|leaf| leaf.physical_type());
+    let fields = natural.fields().iter().map(|field| match without_nanosecond_int96(field, &mut leaves) {
+        text if text.data_type() == &DataType::Utf8 => text.with_data_type(DataType::Utf8View),
+        other => other,
+    });
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
+    Ok(ArrowReaderMetadata::try_new(Arc::new(parquet), options)?)
+}
+
+/// For the columns under `roots`, whose bytes are among `chunks`.
+pub(crate) fn reader(
+    footer: &ArrowReaderMetadata,
+    chunks: Vec<Chunk>,
+    roots: &[usize],
+) -> ParquetRecordBatchReaderBuilder<Fetched> {
+    ParquetRecordBatchReaderBuilder::new_with_metadata(Fetched(chunks), footer.clone())
+        .with_projection(ProjectionMask::roots(footer.parquet_schema(), roots.iter().copied()))
+}
+
 /// The length of the footer with its trailer.
-fn footer_bytes(tail: &Chunk) -> Result<usize> {
+pub(crate) fn footer_bytes(tail: &Chunk) -> Result<usize> {
     let cut_short = || ErrorKind::Corrupt.error("it is cut short, or is not a Parquet file");
     let trailer = FooterTail::try_new(tail.bytes.last_chunk().ok_or_else(cut_short)?).map_err(|_| cut_short())?;
     if trailer.is_encrypted_footer() {
@@ -151,7 +167,7 @@ fn ids(field: &Field) -> FileIds {
 }
 
 /// The parts of a file that are in memory.
-struct Fetched(Vec<Chunk>);
+pub(crate) struct Fetched(Vec<Chunk>);
 
 impl Fetched {
     fn from(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {

@@ -1,6 +1,5 @@
 //! Where each column of a row group comes from: a constant, the cache of decoded columns, or the file.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -101,8 +100,7 @@ fn cache_key(file: &OpenFile, row_group: usize, rows: usize, column: &Wanted) ->
     // Schema changes alter what the same bytes decode to, and a nested field's id can change alone.
     let nested_shape =
         column.field.field_type.is_nested().then(|| serde_json::to_vec(&column.field).unwrap_or_default());
-    let shape =
-        BuildHasherDefault::<DefaultHasher>::default().hash_one((&column.data_type, nested_shape, file.key.part, rows));
+    let shape = crate::naming::hash((&column.data_type, nested_shape, file.key.part, rows));
     CacheKey { file: Arc::clone(&file.key.file), part: ((row_group as u64) << 32 | column.field.id as u64, shape) }
 }
 

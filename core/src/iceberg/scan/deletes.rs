@@ -1,7 +1,7 @@
 //! Delete files. Those of one scope are read once and merged, so each row costs one look-up.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use std::sync::Arc;
 
 use ::iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, StructType, Transform, Type};
@@ -72,7 +72,7 @@ impl DeleteIndex {
             let group = groups.entry(scope).or_insert_with(|| Group { reach: i64::MIN, ..Group::default() });
             // A position delete also applies to rows of its own commit; an equality delete does not.
             group.reach = group.reach.max(file.sequence_number - i64::from(is_equality));
-            let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one((&file.path, &file.blob));
+            let hash = crate::naming::hash((&file.path, &file.blob));
             group.fingerprint = group.fingerprint.wrapping_add(hash);
             group.files.push(file);
         }

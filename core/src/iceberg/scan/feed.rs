@@ -18,7 +18,7 @@ use super::select::{DynamicFilter, Selector};
 use super::unit::{OpenFile, Unit};
 use super::{FileTask, Scan};
 use crate::error::{Result, decoding};
-use crate::iceberg::read::parquet::Footer;
+use crate::iceberg::read::parquet::{self, Footer};
 use crate::runtime;
 
 const MAX_AHEAD: usize = 128;
@@ -187,7 +187,8 @@ impl FeedPlan {
             for index in self.row_groups(&file.selector, footer) {
                 let columns = decoding(&file.location, || GroupColumns::locate(&file, Some((footer, index))))?;
                 let is_enough = columns.is_head;
-                let ranges = decoding(&file.location, || Ok(footer.ranges(index, &columns.roots(|_| true))))?;
+                let ranges =
+                    decoding(&file.location, || Ok(parquet::ranges(&footer.reader, index, &columns.roots(|_| true))))?;
                 let leases = vec![
                     Arc::clone(&file_lease),
                     Arc::new(window.enter(ranges.iter().map(|range| range.end - range.start).sum()).await),

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::PhysicalExpr;
 pub(crate) use exec::ScanExec;
-pub(crate) use provider::IcebergProvider;
+pub(crate) use provider::{IcebergProvider, exact_pushdown};
 
 use super::manifest::ContentFile;
 use super::read::Wanted;

@@ -7,6 +7,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Statistics};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
@@ -199,21 +200,7 @@ impl TableProvider for IcebergProvider {
         &self,
         filters: &[&Expr],
     ) -> datafusion::error::Result<Vec<TableProviderFilterPushDown>> {
-        use datafusion::common::tree_node::TreeNode;
-        let support = |filter: &&Expr| {
-            let has_subquery = filter.exists(|part| {
-                Ok(matches!(
-                    part,
-                    Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_) | Expr::OuterReferenceColumn(..)
-                ))
-            })?;
-            Ok(if has_subquery || filter.is_volatile() {
-                TableProviderFilterPushDown::Unsupported
-            } else {
-                TableProviderFilterPushDown::Exact
-            })
-        };
-        filters.iter().map(support).collect()
+        exact_pushdown(filters)
     }
 
     async fn scan(
@@ -248,4 +235,22 @@ impl TableProvider for IcebergProvider {
         scan.files = self.plan_files(&scan).await?;
         Ok(Arc::new(ScanExec::new(scan, state.config().target_partitions())))
     }
+}
+
+/// A scan applies every filter that depends on nothing but its row.
+pub(crate) fn exact_pushdown(filters: &[&Expr]) -> datafusion::error::Result<Vec<TableProviderFilterPushDown>> {
+    let support = |filter: &&Expr| {
+        let has_subquery = filter.exists(|part| {
+            Ok(matches!(
+                part,
+                Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_) | Expr::OuterReferenceColumn(..)
+            ))
+        })?;
+        Ok(if has_subquery || filter.is_volatile() {
+            TableProviderFilterPushDown::Unsupported
+        } else {
+            TableProviderFilterPushDown::Exact
+        })
+    };
+    filters.iter().map(support).collect()
 }

@@ -55,7 +55,7 @@ pub(crate) async fn write_files(
             (append.new_data_location(), Arc::clone(metadata), append.table.storage.clone());
         runtime::spawn(runtime::cpu(), async move {
             let (source, described) = file.close(&metadata, location)?;
-            storage.upload(source, described.file_path()).await?;
+            storage.upload(source.into_temp_path(), described.file_path()).await?;
             Ok(described)
         })
     };

@@ -2,6 +2,7 @@
 
 mod commit;
 mod data_file;
+mod parquet;
 mod partition;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 pub(crate) use commit::Append;
 pub(crate) use data_file::write_files;
+pub(crate) use parquet::{ParquetWriter, parquet_codec, parquet_properties};
 pub(crate) use partition::{apply_transform, partition_spec};
 
 use super::table::Table;

@@ -7,7 +7,8 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, DecimalType, Float64Type, i256};
 
 use crate::error::{ErrorKind, Result};
-use crate::export::{Format, Writing};
+use crate::export::Writing;
+use crate::files::Format;
 use crate::results::ResultSet;
 use crate::results::text::{self, Style};
 

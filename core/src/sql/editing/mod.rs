@@ -2,11 +2,15 @@
 
 pub(crate) mod completion;
 
+use std::collections::HashSet;
 use std::ops::Range;
 
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer, Whitespace};
+use datafusion::sql::sqlparser::keywords::Keyword;
+
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer, Whitespace, Word};
 
 use super::dialect::Lakelens;
+use super::tokens::Offsets;
 use crate::error::{ErrorKind, Result};
 
 struct Lexeme {
@@ -24,24 +28,38 @@ impl Lexeme {
 fn lex(script: &str) -> Vec<Lexeme> {
     let mut tokens = Vec::new();
     Tokenizer::new(&Lakelens, script).tokenize_with_location_into_buf(&mut tokens).ok();
-    let (mut characters, mut here, mut offset) = (script.chars(), Location::new(1, 1), 0);
+    let (mut offsets, mut offset) = (Offsets::new(script), 0);
     let mut lexemes = Vec::with_capacity(tokens.len() + 1);
     for token in tokens {
-        let start = offset;
-        while here < token.span.end
-            && let Some(character) = characters.next()
-        {
-            offset += character.len_utf8();
-            here = if character == '\n' {
-                Location::new(here.line + 1, 1)
-            } else {
-                Location::new(here.line, here.column + 1)
-            };
-        }
+        let start = std::mem::replace(&mut offset, offsets.advance_to(token.span.end));
         lexemes.push(Lexeme { token: token.token, bytes: start..offset });
     }
     lexemes.extend((offset < script.len()).then_some(Lexeme { token: Token::EOF, bytes: offset..script.len() }));
     lexemes
+}
+
+/// The names and texts in `sql`, in lower case, and `*` if it takes all of a table's columns somewhere.
+pub(crate) fn words(sql: &str) -> HashSet<String> {
+    let (mut words, mut previous) = (HashSet::new(), Token::EOF);
+    for Lexeme { token, .. } in lex(sql).into_iter().filter(|lexeme| !lexeme.is_space()) {
+        words.extend(match &token {
+            Token::Word(word) if word.keyword == Keyword::NATURAL => Some("*".into()),
+            Token::Word(Word { value: text, .. }) | Token::SingleQuotedString(text) => Some(text.to_lowercase()),
+            Token::Mul
+                if matches!(
+                    previous,
+                    Token::Comma
+                        | Token::Period
+                        | Token::Word(Word { keyword: Keyword::SELECT | Keyword::DISTINCT | Keyword::ALL, .. })
+                ) =>
+            {
+                Some("*".into())
+            }
+            _ => None,
+        });
+        previous = token;
+    }
+    words
 }
 
 /// Each statement, from its first word to its `;`.

@@ -1,0 +1,79 @@
+//! A plain bucket, for browsing: its folders stand as namespaces, and its files as tables.
+
+use std::sync::Arc;
+
+use ::iceberg::{TableCreation, TableRequirement, TableUpdate};
+use async_trait::async_trait;
+
+use super::{Catalog, LoadedTable, RestClient, TableId};
+use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::Meter;
+use crate::storage::{S3, S3Settings, Storage};
+
+#[derive(Debug)]
+pub(crate) struct BucketCatalog(pub Arc<RestClient>);
+
+impl BucketCatalog {
+    pub async fn storage(&self) -> Result<Storage> {
+        Ok(Storage::new(S3::new(self.s3_settings().await?), Arc::default(), None))
+    }
+
+    async fn list(&self, folder: &[String]) -> Result<(Vec<String>, Vec<String>)> {
+        match self.0.connection.file_url(folder) {
+            Some(url) => self.storage().await?.list(&url).await,
+            None => Err(ErrorKind::Invalid
+                .error("This connection names no bucket to browse")
+                .hint("Edit it, and give it one.")),
+        }
+    }
+
+    fn refusal(&self) -> Error {
+        let example = self.0.connection.file_url(&["file.csv".into()]).unwrap_or("s3://bucket/file.csv".into());
+        ErrorKind::Unsupported
+            .error(format!("{} holds plain files, not tables", self.0.connection.name))
+            .hint(format!("Read them with FROM '{example}', and write them with COPY."))
+    }
+}
+
+#[async_trait]
+impl Catalog for BucketCatalog {
+    async fn namespaces(&self, parent: &[String]) -> Result<Vec<String>> {
+        Ok(self.list(parent).await?.0)
+    }
+
+    async fn tables(&self, namespace: &[String]) -> Result<Vec<String>> {
+        Ok(self.list(namespace).await?.1)
+    }
+
+    fn holds_files(&self) -> bool {
+        true
+    }
+
+    async fn s3_settings(&self) -> Result<S3Settings> {
+        self.0.own_s3_settings().await
+    }
+
+    async fn load_table(&self, _: &TableId, _: &Meter) -> Result<Option<LoadedTable>> {
+        Err(self.refusal())
+    }
+
+    async fn create_namespace(&self, _: &[String]) -> Result<()> {
+        Err(self.refusal())
+    }
+
+    async fn create_table(&self, _: &TableId, _: TableCreation) -> Result<LoadedTable> {
+        Err(self.refusal())
+    }
+
+    async fn commit(&self, _: &TableId, _: Vec<TableRequirement>, _: Vec<TableUpdate>) -> Result<()> {
+        Err(self.refusal())
+    }
+
+    async fn drop_table(&self, _: &TableId) -> Result<()> {
+        Err(self.refusal())
+    }
+
+    async fn drop_deletes_files(&self, _: &TableId) -> Result<bool> {
+        Err(self.refusal())
+    }
+}

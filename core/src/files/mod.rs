@@ -1,0 +1,59 @@
+//! Plain files as tables: on disk, on S3 or at a URL, one or many.
+//!
+//! `glob` finds them, `text` and `typed` read each kind, `provider` is the table, and `exec` its scan.
+
+mod compression;
+mod exec;
+mod format;
+mod glob;
+mod input;
+mod needs;
+mod options;
+mod path_columns;
+mod provider;
+pub(crate) mod text;
+mod typed;
+
+use arrow::array::RecordBatch;
+pub(crate) use compression::Compression;
+pub(crate) use exec::FileScan;
+pub use format::Format;
+use futures::stream::BoxStream;
+pub(crate) use options::ReadOptions;
+pub(crate) use provider::{FileTable, Request};
+
+use crate::error::Result;
+
+/// Some rows of one file. The work of decoding them is done as they are asked for.
+type Piece = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+type Pieces = BoxStream<'static, Result<Piece>>;
+
+/// A piece of one batch.
+fn piece(decode: impl FnOnce() -> Result<RecordBatch> + Send + 'static) -> Piece {
+    Box::new(std::iter::once_with(decode))
+}
+
+/// Runs `read` on a thread of its own, a few items ahead of the stream. It ends early if the stream is dropped.
+fn read_ahead<T: Send + 'static>(
+    read: impl FnOnce(&dyn Fn(T) -> Result<()>) -> Result<()> + Send + 'static,
+) -> BoxStream<'static, Result<T>> {
+    use futures::{FutureExt, StreamExt};
+    let (sender, mut receiver) = tokio::sync::mpsc::channel(2);
+    let unwanted = |_| crate::ErrorKind::Cancelled.error("Cancelled");
+    let reading =
+        crate::runtime::cpu().spawn_blocking(move || read(&|item| sender.blocking_send(item).map_err(unwanted)));
+    let failure = reading.map(|outcome| outcome.map_err(Into::into).and_then(|outcome| outcome).err().map(Err));
+    futures::stream::poll_fn(move |context| receiver.poll_recv(context))
+        .map(Ok)
+        .chain(failure.into_stream().filter_map(futures::future::ready))
+        .boxed()
+}
+
+/// The place of `name` among `known`: spelled the same, or else in another case.
+fn place_of<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
+    known
+        .clone()
+        .position(|other| other == name)
+        .or_else(|| known.into_iter().position(|other| other.eq_ignore_ascii_case(name)))
+}
