@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use lakelens_core::{
-    Auth, Connection, ConnectionKind, LOCAL, Lakelens, Secret, SecretSlot, SecretSource, Step, StepOutcome,
+    Auth, Connection, ConnectionKind, LOCAL, Lakelens, Preset, Secret, SecretSlot, SecretSource, Step, StepOutcome,
 };
 
 #[derive(clap::Subcommand)]
@@ -28,6 +28,11 @@ pub enum Command {
         #[command(flatten)]
         settings: Settings,
     },
+    /// Save the catalogs in PyIceberg's settings file as read-only connections
+    Import {
+        /// [default: the .pyiceberg.yaml that PyIceberg would use]
+        file: Option<std::path::PathBuf>,
+    },
     /// Print each connection's name, kind, mode, address and warehouse
     List,
     /// Reach the server, sign in, list, load a table and read a file
@@ -41,6 +46,9 @@ pub struct Settings {
     /// [default: what the ARN or URL shows]
     #[arg(long, value_parser = one_of(ConnectionKind::ALL, ConnectionKind::id))]
     kind: Option<ConnectionKind>,
+    /// Start from the settings that this REST catalog needs
+    #[arg(long, conflicts_with = "kind", value_parser = one_of(Preset::ALL, |preset| preset.id))]
+    preset: Option<Preset>,
     /// The catalog's URL; AWS kinds derive it from the region
     #[arg(long)]
     uri: Option<String>,
@@ -90,12 +98,12 @@ pub struct Settings {
     secret_key_env: Option<String>,
 }
 
-fn one_of<T: Copy + Default + Send + Sync + 'static, const N: usize>(
+fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
     all: [T; N],
     id: fn(T) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(all.map(id))
-        .map(move |typed| all.into_iter().find(|value| id(*value) == typed).unwrap_or_default())
+        .map(move |typed| all.into_iter().find(|value| id(*value) == typed).unwrap_or(all[0]))
 }
 
 pub fn run(command: Command) -> Result<()> {
@@ -105,6 +113,7 @@ pub fn run(command: Command) -> Result<()> {
             let mut connection = Connection { name, ..Connection::default() };
             // What is taken as pasted text has been tidied, and must not be saved again as typed.
             let is_understood = settings.kind.is_some()
+                || settings.preset.is_some()
                 || [&mut settings.uri, &mut settings.warehouse]
                     .into_iter()
                     .any(|text| text.take_if(|text| connection.fill_from(text)).is_some());
@@ -130,6 +139,7 @@ pub fn run(command: Command) -> Result<()> {
                 &settled,
             )
         }
+        Command::Import { file } => import(&lakelens, file),
         Command::List => {
             println!("{LOCAL}\tbuilt-in\twritable");
             for connection in lakelens.connections().wait()? {
@@ -159,7 +169,11 @@ pub fn run(command: Command) -> Result<()> {
 }
 
 /// `settled` lists the secrets that already have a place.
-fn save(lakelens: &Lakelens, mut connection: Connection, settings: Settings, settled: &[SecretSlot]) -> Result<()> {
+fn save(lakelens: &Lakelens, mut connection: Connection, mut settings: Settings, settled: &[SecretSlot]) -> Result<()> {
+    if let Some(preset) = settings.preset {
+        connection.uri = settings.uri.take().unwrap_or(connection.uri);
+        preset.apply(&mut connection);
+    }
     connection.kind = settings.kind.unwrap_or(connection.kind);
     connection.writable = settings.writable || (connection.writable && !settings.read_only);
     let implied_auth = match (&settings.client_id, &settings.secret_env, connection.auth) {
@@ -222,6 +236,28 @@ fn save(lakelens: &Lakelens, mut connection: Connection, settings: Settings, set
     lakelens.save_connection(connection, secrets).wait()?;
     eprintln!("Saved {name}. Check it with: lakelens connection test {name}");
     Ok(())
+}
+
+fn import(lakelens: &Lakelens, file: Option<std::path::PathBuf>) -> Result<()> {
+    let (has_keychain, mut saved) = (lakelens.has_keychain().wait()?, 0);
+    for (name, imported) in lakelens.pyiceberg_catalogs(file).wait()? {
+        let outcome = imported.and_then(|lakelens_core::Imported { mut connection, secrets }| {
+            secrets
+                .iter()
+                .filter(|_| has_keychain)
+                .for_each(|(slot, _)| *connection.secret_source_mut(*slot) = SecretSource::Keychain);
+            let asks = if has_keychain || secrets.is_empty() {
+                ""
+            } else {
+                ". There is no OS keychain here, so each run will ask for its secret"
+            };
+            let message = format!("Saved {}{asks}", connection.name);
+            lakelens.save_connection(connection, secrets).wait().map(|()| message)
+        });
+        saved += usize::from(outcome.is_ok());
+        eprintln!("{}", outcome.unwrap_or_else(|error| format!("Skipped {name}: {}", error.message)));
+    }
+    if saved == 0 { bail!("No catalog was imported") } else { Ok(()) }
 }
 
 fn test(lakelens: &Lakelens, connection: Connection) -> Result<()> {

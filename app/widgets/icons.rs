@@ -44,6 +44,7 @@ pub const SKIPPED: &str = "\u{E32C}";
 pub const STOP: &str = "\u{E46C}";
 pub const SUN: &str = "\u{E472}";
 pub const TABLE: &str = "\u{E476}";
+pub const UNDO: &str = "\u{E038}";
 pub const VIEW: &str = "\u{E220}";
 pub const WARNING: &str = "\u{E4E0}";
 

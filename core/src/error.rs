@@ -69,6 +69,11 @@ impl Error {
         self
     }
 
+    /// Whether a request that failed this way may have been carried out all the same.
+    pub(crate) fn may_have_taken_effect(&self) -> bool {
+        matches!(self.kind, ErrorKind::Network | ErrorKind::Server | ErrorKind::Io)
+    }
+
     /// The name that the hint says was meant, when the error also says where.
     pub fn suggestion(&self) -> Option<&str> {
         self.position?;

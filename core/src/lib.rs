@@ -19,8 +19,8 @@ mod storage;
 
 pub use crate::catalog::TableId;
 pub use crate::config::{
-    Auth, Connection, ConnectionKind, HistoryEntry, Home, LOCAL, SavedTab, ScriptFile, SecretSlot, Settings, Theme,
-    Workspace, expand_home, read_script, write_file,
+    Auth, Connection, ConnectionKind, HistoryEntry, Home, Imported, LOCAL, Preset, SavedTab, ScriptFile, SecretSlot,
+    Settings, Theme, Workspace, expand_home, read_script, write_file,
 };
 pub use crate::engine::{SAMPLE_QUERY, TableName};
 pub use crate::error::{Error, ErrorKind, Position, Result};
@@ -35,6 +35,7 @@ pub use crate::job::analyze::selection::{Selection, Totals};
 pub use crate::job::browse::{ColumnInfo, Listing};
 pub use crate::job::check::{Step, StepOutcome};
 pub use crate::job::describe::{FileInfo, Finding, SnapshotInfo, TableInfo, TableLayout};
+pub use crate::job::preview::{ExistingTable, PreviewColumn, WritePreview};
 pub use crate::job::suggest::{Suggestion, SuggestionKind};
 pub use crate::job::{Caller, DropQuestion, Job, Output, Report, Task, Wake};
 pub use crate::results::{Outline, OutlineNode, Page, ResultSet, ValueKind};

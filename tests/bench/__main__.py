@@ -14,7 +14,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from bench import engines, scale
+from bench import engines, files, memory, scale, write
 from bench.engines import Answer, Rows, Setting
 from bench.workloads import WORKLOADS, Workload
 from support import oracles, seaweedfs
@@ -110,11 +110,19 @@ def report(workload: Workload, names: list[str], runs: dict[str, list[Answer]]) 
 
 
 def main(chosen: list[str]) -> int:
-    if unknown := set(chosen) - {"scale", *(workload.name for workload in WORKLOADS)}:
+    on_disk = {
+        "scale": scale.report,
+        "dump": files.report_dump,
+        "formats": files.report_formats,
+        "memory": memory.report,
+    }
+    if unknown := set(chosen) - {*on_disk, "write", *(workload.name for workload in WORKLOADS)}:
         raise SystemExit(f"No such workload: {', '.join(unknown)}")
     data = seaweedfs.cache_folder() / "benchmark-data"
     data.mkdir(parents=True, exist_ok=True)
-    is_right = scale.report(data) if "scale" in chosen or not chosen else True
+    is_right = True
+    for name in chosen or on_disk:
+        is_right &= name not in on_disk or on_disk[name](data)
     # DuckDB cannot sign catalog requests for SeaweedFS.
     with seaweedfs.running(data, checks_catalog_keys=False) as server:
         for workload in WORKLOADS:
@@ -124,6 +132,9 @@ def main(chosen: list[str]) -> int:
             with delayed(server, workload.delay_ms) as distant:
                 setting = Setting(distant, workload.name, tables, [*cold.values(), *warm.values()])
                 is_right &= report(workload, list(cold), measure(setting, len(cold)))
+    if "write" in chosen or not chosen:
+        prepare(server, next(workload for workload in WORKLOADS if workload.name == "tpch"), data)
+        is_right &= write.report(server, data)
     return 0 if is_right else 1
 
 

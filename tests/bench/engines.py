@@ -35,20 +35,28 @@ class Setting:
     threads: int | None = None
 
 
+def environment(home: Path) -> dict[str, str]:
+    return os.environ | {"AWS_ACCESS_KEY_ID": KEYS.id, "AWS_SECRET_ACCESS_KEY": KEYS.secret, "LAKELENS_HOME": str(home)}
+
+
+def run(home: Path, *arguments: str, prefix: tuple[str, ...] = ()) -> subprocess.CompletedProcess[str]:
+    command = [*prefix, os.environ["LAKELENS_BINARY"], *arguments]
+    done = subprocess.run(command, env=environment(home), capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return done
+
+
+def connect(home: Path, server: SeaweedFs) -> None:
+    places = [f"--uri={server.catalog}", f"--s3-endpoint={server.s3}", f"--warehouse={BUCKET}"]
+    run(home, "connection", "add", "lake", "--kind=seaweedfs", "--writable", *places)
+
+
 def lakelens(setting: Setting, home: Path) -> list[Answer]:
-    keys = {"AWS_ACCESS_KEY_ID": KEYS.id, "AWS_SECRET_ACCESS_KEY": KEYS.secret, "LAKELENS_HOME": str(home)}
-
-    def run(*arguments: str) -> subprocess.CompletedProcess[str]:
-        command = [os.environ["LAKELENS_BINARY"], *arguments]
-        done = subprocess.run(command, env=os.environ | keys, capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise RuntimeError(done.stderr)
-        return done
-
     if not (home / "config").exists():
-        places = [f"--uri={setting.server.catalog}", f"--s3-endpoint={setting.server.s3}", f"--warehouse={BUCKET}"]
-        run("connection", "add", "lake", "--kind=seaweedfs", *places)
-    done = run("query", "--format=json", "--stats", ";\n".join([f"USE lake.{setting.namespace}", *setting.queries]))
+        connect(home, setting.server)
+    script = ";\n".join([f"USE lake.{setting.namespace}", *setting.queries])
+    done = run(home, "query", "--format=json", "--stats", script)
     lines = list(zip(done.stderr.splitlines(), done.stdout.splitlines(), strict=True))[1:]
     return [
         Answer(json.loads(stats)["elapsed_ms"] / 1000, [list(row.values()) for row in json.loads(rows)])

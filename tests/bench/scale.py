@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sqlite3
 import statistics
-import subprocess
-import time
 from collections.abc import Callable
 from pathlib import Path
 
+from bench import jobs
+from bench.engines import Rows
 from support.forge import Forge, field
 
 ID = field(1, "id", "long")
@@ -33,39 +32,29 @@ def many_deletes(folder: Path, count: int) -> None:
         table.commit(table.position_deletes(positions), table.equality_deletes(keys, [1]))
 
 
-def run(home: Path, sql: str) -> tuple[float, int, list[str]]:
-    """A new process's seconds, peak MiB and rows."""
-    command = ["time", "--format=%M", os.environ["LAKELENS_BINARY"], "query", "--format=csv", sql]
-    started = time.perf_counter()
-    done = subprocess.run(command, env=os.environ | {"LAKELENS_HOME": str(home)}, capture_output=True, check=True)
-    return time.perf_counter() - started, int(done.stderr.split()[-1]) >> 10, done.stdout.decode().splitlines()[1:]
-
-
 def report(data: Path) -> bool:
     """Prints the table. Returns whether every answer was right."""
     home, verdicts = data / "scale-home", list[bool]()
 
-    def row(label: str, sql: str, is_right: Callable[[list[str]], bool]) -> None:
-        seconds, mebibytes, answers = zip(*(run(home, sql) for _ in range(5)), strict=True)
-        verdicts.extend(map(is_right, answers))
-        print(f"| {label} | {statistics.median(seconds):.3f} | {max(mebibytes)} |")
+    def row(label: str, sql: str, is_right: Callable[[Rows], bool]) -> None:
+        runs = [jobs.lakelens(home, sql) for _ in range(5)]
+        verdicts.extend(is_right(run.rows) for run in runs)
+        seconds = statistics.median(run.seconds for run in runs)
+        print(f"| {label} | {seconds:.3f} | {max(run.peak_mib for run in runs)} |")
 
     def sum_over(build: Callable[[Path, int], None], count: int, expected: int) -> None:
-        folder = data / f"{build.__name__}-{count}"
-        if not (done := folder.with_suffix(".done")).exists():
-            build(folder, count)
-            done.touch()
+        folder = jobs.built(data / f"{build.__name__}-{count}", lambda folder: build(folder, count))
         label = f"sum over {count:,} {build.__name__.removeprefix('many_')}"
-        row(label, f"SELECT sum(id) FROM iceberg_scan('{folder}')", lambda rows: rows == [str(expected)])
+        row(label, f"SELECT sum(id) FROM iceberg_scan('{folder}')", lambda rows: rows == [[expected]])
 
     print("\n| From process start | Seconds | Peak MiB |\n|---|--:|--:|")
-    row("SELECT 1", "SELECT 1", lambda rows: rows == ["1"])
+    row("SELECT 1", "SELECT 1", lambda rows: rows == [[1]])
     for files in (5_000, 20_000):
         sum_over(many_files, files, sum(range(files)))
     for deletes in (250_000, 1_000_000):
         sum_over(many_deletes, deletes, sum(key for key in range(2 * deletes) if key % 4 > 1))
 
-    run(home, "CREATE SCHEMA IF NOT EXISTS big; CREATE TABLE IF NOT EXISTS big.t0 (id long)")
+    jobs.lakelens(home, "CREATE SCHEMA IF NOT EXISTS big; CREATE TABLE IF NOT EXISTS big.t0 (id long)")
     with sqlite3.connect(home / "data" / "lakehouse" / "catalog.db") as catalog:
         *before, _, location, previous, kind = catalog.execute("SELECT * FROM iceberg_tables").fetchone()
         copies = [(*before, f"t{number}", location, previous, kind) for number in range(10_000)]

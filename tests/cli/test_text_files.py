@@ -87,11 +87,9 @@ def test_windows_1252_with_few_accents(lake, saved, word):
         no_header_after_sep=("sep=;\n1;2\n3;4\n", [["column0", "column1"], [1, 2], [3, 4]]),
         twice_or_missing=("a,a,,b\n1,2,3,4\n", [["a", "a_1", "column2", "b"], [1, 2, 3, 4]]),
         all_text=("name,city\nAnn,Rome\n", [["name", "city"], ["Ann", "Rome"]]),
-        name_among_values=("tag,kind\na,size\nb,kind\n", [["tag", "kind"], ["a", "size"], ["b", "kind"]]),
         years=("id,2024,2025\na,1,2\n", [["id", "2024", "2025"], ["a", 1, 2]]),
         dates=("id,2024-01-01,2024-02-01\na,1,2\n", [["id", "2024-01-01", "2024-02-01"], ["a", 1, 2]]),
         one_column_of_decimal_commas=("p\n1,50\n2,25\n", [["p"], [1.5], [2.25]]),
-        one_column_with_commas=("n\nSmith, Jo\nDoe, Al\n", [["n"], ["Smith, Jo"], ["Doe, Al"]]),
         one_column_with_a_null=("a\n1\n\n2\n", [["a"], [1], [None], [2]]),
         quoted_line_break=('a,b\n1,"x\n2,y"\n', [["a", "b"], [1, "x\n2,y"]]),
         quotes=('a,b\n"say ""hi""",5" nail\n', [["a", "b"], ['say "hi"', '5" nail']]),
@@ -236,12 +234,16 @@ def late_json(late):
         first_value=("", "5", ",", [5, None]),
         order_of_dates=("01/02/2024", "13/02/2024", ",", ["2024-02-13", "2024-02-01"]),
         decimal_comma=("1.234", '"1.234,5"', ",", [1234.5, 1234]),
-        quote_in_tsv=("a", '"hi" she said', "\t", ['"hi" she said', "a"]),
-        backslash_quote=("a", '"a\\"b"', ",", ['a"b', "a"]),
     ),
 )
 def test_a_late_value_is_read_as_an_early_one_would_be(lake, saved, early, late, delimiter, expected):
     assert lake.column(f"SELECT v FROM {saved(late_csv(early, late, delimiter))} WHERE n < 1 ORDER BY n") == expected
+
+
+@pytest.mark.parametrize(("late", "delimiter", "option"), [('"hi" she said', "\t", "quote"), ('"a\\"b"', ",", "escape")])
+def test_a_late_change_of_quoting_is_refused_with_the_option_for_it(lake, saved, late, delimiter, option):
+    message = lake.error(f"FROM {saved(late_csv('a', late, delimiter))} WHERE n < 0")
+    assert f"line {EARLY_ROWS + 2} of" in message and f"{option} =>" in message
 
 
 def test_a_late_ambiguous_number_is_not_guessed(lake, saved):

@@ -244,7 +244,7 @@ class RestFront(Front):
         if self.storage is None or reply.status != 200 or "metadata" not in (body := json.loads(reply.body)):
             return reply
         body["config"] = {"s3.endpoint": self.storage.url, "s3.region": AWS_REGION}
-        if request.headers.get("x-iceberg-access-delegation") == "vended-credentials":
+        if "vended-credentials" in request.headers.get("x-iceberg-access-delegation", ""):
             keys = {"s3.access-key-id": self.storage.keys.id, "s3.secret-access-key": self.storage.keys.secret}
             body["storage-credentials"] = [{"prefix": body["metadata"]["location"], "config": keys}]
         return answer(body)

@@ -10,6 +10,7 @@ pub mod save_table;
 pub mod secrets;
 pub mod settings;
 mod statement;
+mod table_design;
 pub mod wizard;
 mod wizard_keys;
 

@@ -1,16 +1,22 @@
-//! Saves a kept result as an Iceberg table, or appends it to one.
+//! Saves a kept result as an Iceberg table, or puts it into one.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use egui::Ui;
 use lakelens_core::quantity::counted;
-use lakelens_core::{Connection, LOCAL, Lakelens, Listing, ResultSet, quote_name};
+use lakelens_core::{Connection, LOCAL, Lakelens, Listing, ResultSet, WritePreview, quote_name};
 
 use super::Dialog;
 use super::statement::StatementRunner;
+use super::table_design::TableDesign;
 use crate::state::Remote;
 use crate::views::Cx;
-use crate::widgets::controls;
+use crate::widgets::theme::palette;
+use crate::widgets::{controls, icons};
+
+/// The catalog is not asked about a name until typing has paused.
+const PREVIEW_DELAY: Duration = Duration::from_millis(200);
 
 /// The rows to save.
 pub struct Source {
@@ -43,6 +49,13 @@ impl Source {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Create,
+    Append,
+    Replace,
+}
+
 pub struct SaveTable {
     source: Source,
     /// Each connection's name, and whether it is writable.
@@ -51,7 +64,13 @@ pub struct SaveTable {
     namespaces: Remote<Listing>,
     namespace: String,
     table: String,
-    appends: bool,
+    mode: Mode,
+    design: TableDesign,
+    /// The columns as a new table would have them, for while there is no preview.
+    plain: Remote<WritePreview>,
+    preview: Remote<WritePreview>,
+    /// The statement that `preview` is of, and when it is to be asked for if it has not been.
+    previewed: (Option<String>, Option<Instant>),
     runner: StatementRunner,
 }
 
@@ -59,6 +78,9 @@ impl SaveTable {
     pub fn new(lakelens: &Lakelens, source: Source, saved: &[Connection]) -> Self {
         Self {
             table: source.suggested_name.clone(),
+            plain: Remote::new(
+                lakelens.preview_write(format!("CREATE OR REPLACE TABLE {LOCAL}.main.preview AS FROM {}", source.sql)),
+            ),
             source,
             connections: std::iter::once((LOCAL.into(), true))
                 .chain(
@@ -72,7 +94,10 @@ impl SaveTable {
             namespaces: Remote::new(lakelens.list(LOCAL.into(), Vec::new())),
             namespace: String::new(),
 
-            appends: false,
+            mode: Mode::Create,
+            design: TableDesign::default(),
+            preview: Remote::default(),
+            previewed: (None, None),
             runner: StatementRunner::default(),
         }
     }
@@ -93,16 +118,77 @@ impl SaveTable {
             .join(".");
         let (table, rows) =
             (format!("{namespace}.{}", quote_name(self.table.trim())), format!("SELECT * FROM {}", self.source.sql));
+        let verb = if self.mode == Mode::Replace { "CREATE OR REPLACE" } else { "CREATE" };
+        let create = format!("{verb} TABLE {table}{} AS\n{rows}", self.design.clauses());
         Some(match self.known_namespaces().iter().any(|known| [known.as_str()] == levels[..]) {
-            _ if self.appends => format!("INSERT INTO {table} BY NAME\n{rows}"),
-            true => format!("CREATE TABLE {table} AS\n{rows}"),
-            false => format!("CREATE SCHEMA IF NOT EXISTS {namespace};\nCREATE TABLE {table} AS\n{rows}"),
+            _ if self.mode == Mode::Append => format!("INSERT INTO {table} BY NAME\n{rows}"),
+            true => create,
+            false => format!("CREATE SCHEMA IF NOT EXISTS {namespace};\n{create}"),
         })
+    }
+
+    fn follow_form(&mut self, ui: &Ui, lakelens: &Lakelens) {
+        if self.sql() != self.previewed.0 {
+            self.previewed = (self.sql(), Some(Instant::now() + PREVIEW_DELAY));
+        }
+        match self.previewed.clone() {
+            (None, _) => self.preview = Remote::default(),
+            (Some(_), Some(due)) if due > Instant::now() => ui.ctx().request_repaint_after(PREVIEW_DELAY),
+            (Some(sql), Some(_)) => {
+                self.previewed.1 = None;
+                self.preview.load(lakelens.preview_write(sql));
+            }
+            (Some(_), None) => {}
+        }
+        self.plain.poll();
+        self.preview.poll();
+    }
+
+    fn current_preview(&self) -> Option<&WritePreview> {
+        self.preview.value().filter(|_| self.previewed == (self.sql(), None) && !self.preview.is_pending())
+    }
+
+    fn consequence_ui(&self, ui: &mut Ui) {
+        if let Some(error) = self.preview.error().or(self.namespaces.error()).or(self.plain.error()) {
+            return controls::error_notice(ui, &lakelens_core::Error { position: None, ..error.clone() });
+        }
+        let Some(old) = self.preview.value().and_then(|preview| preview.existing.as_ref()) else { return };
+        let rows = old.rows.map_or("rows".into(), |rows| counted(rows, "row"));
+        let partitions = (!old.partitioning.is_empty())
+            .then(|| format!(", partitioned by {}", old.partitioning.join(", ")))
+            .unwrap_or_default();
+        if self.mode == Mode::Replace {
+            let message =
+                format!("This replaces its {rows} and {}{partitions}.", counted(old.columns.len() as u64, "column"));
+            controls::notice(
+                ui,
+                icons::WARNING,
+                palette(ui).warning,
+                &message,
+                Some("They stay in its history, and Undo brings them back."),
+            );
+        } else {
+            controls::notice(
+                ui,
+                icons::INFO,
+                palette(ui).muted,
+                &format!("This adds to its {rows}{partitions}."),
+                None,
+            );
+        }
     }
 
     fn form_ui(&mut self, ui: &mut Ui, cx: &mut Cx) {
         controls::form_row(ui, "Save as", |ui| {
-            controls::segmented(ui, &mut self.appends, &[(false, "A new table"), (true, "More rows in a table")])
+            controls::segmented(
+                ui,
+                &mut self.mode,
+                &[
+                    (Mode::Create, "A new table"),
+                    (Mode::Append, "More rows in a table"),
+                    (Mode::Replace, "A replacement"),
+                ],
+            )
         });
         controls::form_row(ui, "Connection", |ui| {
             let menu = controls::drop_down("connection")
@@ -127,12 +213,22 @@ impl SaveTable {
             controls::field_with_choices(ui, "Namespace", &mut self.namespace, "An existing one, or a new name", known);
         });
         controls::form_field(ui, "Table name", &mut self.table, "daily_sales");
+        if let Some(preview) = self.preview.value().or(self.plain.value()) {
+            self.design.columns_ui(ui, &preview.columns, self.mode != Mode::Append);
+        }
+        if self.mode != Mode::Append {
+            self.design.properties_ui(ui);
+        }
     }
 }
 
 impl Dialog for SaveTable {
     fn title(&self) -> String {
         format!("Save {} as an Iceberg table", self.source.description)
+    }
+
+    fn width(&self) -> f32 {
+        700.0
     }
 
     fn body_ui(&mut self, ui: &mut Ui, cx: &mut Cx) {
@@ -142,13 +238,19 @@ impl Dialog for SaveTable {
         {
             self.namespace = only.clone();
         }
-        ui.add_enabled_ui(!self.runner.is_busy_or_done(), |ui| self.form_ui(ui, cx));
-        self.namespaces.error().into_iter().for_each(|error| controls::error_notice(ui, error));
+        if !self.runner.is_busy_or_done() {
+            self.form_ui(ui, cx);
+            self.follow_form(ui, cx.lakelens);
+            (!self.runner.has_failed_at(self.sql().as_deref())).then(|| self.consequence_ui(ui));
+        }
         self.runner.status_ui(ui, cx, self.sql().as_deref());
     }
 
     fn buttons_ui(&mut self, ui: &mut Ui, cx: &mut Cx) {
-        self.runner.buttons_ui(ui, cx, if self.appends { "Append" } else { "Create table" }, self.sql());
+        let verb = ["Create table", "Append", "Replace table"][self.mode as usize];
+        // Nothing is replaced before the user could see what.
+        let sql = self.sql().filter(|_| self.mode != Mode::Replace || self.current_preview().is_some());
+        self.runner.buttons_ui(ui, cx, verb, sql);
     }
 
     fn is_writing(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::mpsc::{Receiver, channel};
 
 use egui::{Label, RichText, Ui};
-use lakelens_core::{Auth, Connection, ConnectionKind, Lakelens, SecretSlot, Step, StepOutcome};
+use lakelens_core::{Auth, Connection, ConnectionKind, Imported, Lakelens, Preset, SecretSlot, Step, StepOutcome};
 
 use super::Dialog;
 use super::wizard_keys::KeysForm;
@@ -18,6 +18,8 @@ pub struct Wizard {
     form: Connection,
     is_editing: bool,
     pasted: String,
+    preset: Option<Preset>,
+    importable: Remote<Vec<(String, lakelens_core::Result<Imported>)>>,
     keys: KeysForm,
     buckets: Remote<Vec<String>>,
     test: Option<Test>,
@@ -42,6 +44,8 @@ impl Wizard {
             form,
             is_editing,
             pasted: String::new(),
+            preset: None,
+            importable: if is_editing { Remote::default() } else { Remote::new(lakelens.pyiceberg_catalogs(None)) },
             keys,
             buckets: Remote::default(),
             test: None,
@@ -89,15 +93,27 @@ impl Wizard {
         ] {
             *text = text.trim().to_owned();
         }
+        connection.fill_from_service();
         connection
     }
 
     fn form_ui(&mut self, ui: &mut Ui, cx: &Cx) {
         if !self.is_editing {
-            let hint = "Paste a table bucket ARN or a catalog URL to fill this in";
-            if controls::field(ui, "ARN or URL", &mut self.pasted, hint).changed() {
-                self.form.fill_from(&self.pasted);
+            let hint = "Paste a table bucket ARN, a catalog URL or the path of a .pyiceberg.yaml";
+            let names_file = |pasted: &str| [".yaml", ".yml"].iter().any(|end| pasted.trim().ends_with(end));
+            match (controls::field(ui, "ARN or URL", &mut self.pasted, hint).changed(), names_file(&self.pasted)) {
+                (true, true) => {
+                    self.importable = Remote::new(
+                        cx.lakelens.pyiceberg_catalogs(Some(lakelens_core::expand_home(self.pasted.trim()))),
+                    )
+                }
+                (true, false) => _ = self.form.fill_from(&self.pasted),
+                (false, true) => {
+                    self.importable.error().into_iter().for_each(|error| controls::error_notice(ui, error))
+                }
+                (false, false) => {}
             }
+            self.import_ui(ui);
         }
         let kinds = ConnectionKind::ALL.map(|kind| (kind, kind.label()));
         if controls::segmented(ui, &mut self.form.kind, &kinds) {
@@ -123,6 +139,22 @@ impl Wizard {
         }
         form_row(ui, "Access", |ui| {
             controls::segmented(ui, &mut self.form.writable, &[(false, "Read-only"), (true, "Read and write")])
+        });
+    }
+
+    fn import_ui(&mut self, ui: &mut Ui) {
+        self.importable.poll();
+        let Some(catalogs) = self.importable.value() else { return };
+        ui.horizontal_wrapped(|ui| {
+            controls::muted(ui, "From PyIceberg:");
+            for (name, imported) in catalogs {
+                let button = ui.add_enabled_ui(imported.is_ok(), |ui| controls::button(ui, icons::PLUS, name)).inner;
+                match imported {
+                    Ok(imported) if button.clicked() => self.form = self.keys.adopt(&self.form, imported),
+                    Ok(_) => {}
+                    Err(reason) => _ = button.on_disabled_hover_text(&reason.message),
+                }
+            }
         });
     }
 
@@ -183,8 +215,18 @@ impl Wizard {
     }
 
     fn rest_ui(&mut self, ui: &mut Ui) {
+        let services: Vec<_> =
+            [(None, "Any")].into_iter().chain(Preset::ALL.map(|preset| (Some(preset), preset.label))).collect();
+        if form_row(ui, "Service", |ui| controls::segmented(ui, &mut self.preset, &services)) {
+            self.preset.into_iter().for_each(|preset| preset.apply(&mut self.form));
+        }
         form_field(ui, "Catalog URL", &mut self.form.uri, "https://example.com/api/catalog");
-        form_field(ui, "Warehouse", &mut self.form.warehouse, "If the catalog has several");
+        form_field(
+            ui,
+            "Warehouse",
+            &mut self.form.warehouse,
+            self.preset.map_or("If the catalog has several", |preset| preset.warehouse_hint),
+        );
         form_row(ui, "Sign in", |ui| {
             controls::segmented(ui, &mut self.form.auth, &Auth::ALL.map(|auth| (auth, auth.label())))
         });

@@ -1,7 +1,7 @@
 //! The wizard's credentials: AWS keys, typed secrets, and where those are kept.
 
 use egui::Ui;
-use lakelens_core::{Connection, Lakelens, Secret, SecretSlot, SecretSource, Secrets};
+use lakelens_core::{Connection, Imported, Lakelens, Secret, SecretSlot, SecretSource, Secrets};
 
 use crate::state::Remote;
 use crate::widgets::controls::{self, form_row};
@@ -11,6 +11,8 @@ pub struct KeysForm {
     pub has_own_keys: bool,
     /// By [`SecretSlot`].
     typed: [String; 2],
+    /// They count until others are typed.
+    imported: Secrets,
     is_editing: bool,
     profiles: Remote<Vec<String>>,
     has_keychain: Remote<bool>,
@@ -22,6 +24,7 @@ impl KeysForm {
             has_own_keys: !connection.access_key_id.is_empty(),
             typed: Default::default(),
             is_editing,
+            imported: Vec::new(),
             profiles: Remote::new(lakelens.aws_profiles()),
             has_keychain: Remote::new(lakelens.has_keychain()),
         }
@@ -38,9 +41,20 @@ impl KeysForm {
         }
     }
 
+    /// The imported connection, whose secrets are kept where those of `form` would be.
+    pub fn adopt(&mut self, form: &Connection, imported: &Imported) -> Connection {
+        let (catalog_secret, secret_access_key) = (form.catalog_secret.clone(), form.secret_access_key.clone());
+        (self.has_own_keys, self.typed) = (!imported.connection.access_key_id.is_empty(), Default::default());
+        self.imported.clone_from(&imported.secrets);
+        Connection { catalog_secret, secret_access_key, ..imported.connection.clone() }
+    }
+
     pub fn secrets(&self, connection: &Connection) -> Secrets {
-        let typed = connection.secret_slots().into_iter().map(|slot| (slot, self.typed[slot as usize].trim()));
-        typed.filter(|(_, text)| !text.is_empty()).map(|(slot, text)| (slot, Secret::new(text))).collect()
+        let secret = |slot: SecretSlot| match self.typed[slot as usize].trim() {
+            "" => self.imported.iter().find(|(other, _)| *other == slot).cloned(),
+            typed => Some((slot, Secret::new(typed))),
+        };
+        connection.secret_slots().into_iter().filter_map(secret).collect()
     }
 
     pub fn aws_keys_ui(&mut self, ui: &mut Ui, connection: &mut Connection, caption: &str) {
@@ -87,7 +101,11 @@ impl KeysForm {
                         controls::field(ui, &format!("{label} variable"), variable, "The variable's name")
                     }
                     _ => {
-                        let hint = if self.is_editing { "Unchanged" } else { "" };
+                        let hint = match self.imported.iter().any(|(other, _)| *other == slot) {
+                            true => "From the file",
+                            false if self.is_editing => "Unchanged",
+                            false => "",
+                        };
                         ui.add(controls::line_edit(&mut self.typed[slot as usize], hint).password(true))
                             .accessible_name(label)
                     }

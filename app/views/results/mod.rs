@@ -44,7 +44,7 @@ pub fn run_ui(ui: &mut Ui, cx: &mut Cx, run: &mut Run, can_correct: bool) {
             ),
         },
         Pane::Plan => plan::plan_ui(ui, run),
-        Pane::Messages => messages_ui(ui, run),
+        Pane::Messages => messages_ui(ui, cx, run),
     }
 }
 
@@ -125,7 +125,7 @@ fn rows_ui(ui: &mut Ui, cx: &mut Cx, run: &mut Run) {
             }
             rows::rows_ui(ui, cx, shown);
         }
-        (None, _) if run.reports.iter().any(|report| report.message.is_some()) => messages_ui(ui, run),
+        (None, _) if run.reports.iter().any(|report| report.message.is_some()) => messages_ui(ui, cx, run),
         (None, None) => empty_state(
             ui,
             icons::PENDING,
@@ -140,7 +140,7 @@ fn rows_ui(ui: &mut Ui, cx: &mut Cx, run: &mut Run) {
     }
 }
 
-fn messages_ui(ui: &mut Ui, run: &Run) {
+fn messages_ui(ui: &mut Ui, cx: &mut Cx, run: &Run) {
     if run.reports.is_empty() {
         return empty_state(ui, icons::INFO, "No messages", "Each statement that finishes is listed here.");
     }
@@ -151,6 +151,11 @@ fn messages_ui(ui: &mut Ui, run: &Run) {
                     ui.label(RichText::new(icons::PASSED).font(theme::icon()).color(palette(ui).accent));
                     from_right(ui, |ui| {
                         controls::muted(ui, duration(report.progress.elapsed));
+                        if let Some(undo) = &report.undo {
+                            cx.on_click(controls::button(ui, icons::UNDO, "Undo").on_hover_text(undo), || {
+                                Command::RunInNewTab(undo.clone())
+                            });
+                        }
                         let text = report
                             .message
                             .clone()

@@ -63,6 +63,12 @@ fn entry_ui(ui: &mut Ui, cx: &mut Cx, table: &TableTab, snapshot: &SnapshotInfo)
         cx.on_click(controls::button(ui, icons::HISTORY, "Query as of here"), || {
             Command::RunInNewTab(format!("SELECT *\nFROM {} FOR VERSION AS OF {id}\nLIMIT 100", table.name))
         });
+        if snapshot.is_ancestor && !snapshot.is_current {
+            let button = controls::icon_button(ui, icons::UNDO, "Roll back to here");
+            cx.on_click(button, || {
+                Command::OpenInNewTab(format!("ALTER TABLE {} ROLLBACK TO SNAPSHOT {id}", table.name))
+            });
+        }
         ui.vertical(|ui| {
             (ui.spacing_mut().interact_size.y, ui.spacing_mut().item_spacing) = (18.0, vec2(10.0, 1.0));
             ui.style_mut().wrap_mode = Some(egui::TextWrapMode::Truncate);

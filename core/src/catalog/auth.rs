@@ -10,7 +10,7 @@ use object_store::client::HttpRequest;
 use serde::Deserialize;
 use tokio::sync::{Mutex, OnceCell};
 
-use super::client::{Reply, unreachable};
+use super::client::Reply;
 use crate::config::{Auth, Connection, ConnectionKind, SecretSlot};
 use crate::error::{ErrorKind, Result};
 use crate::runtime;
@@ -108,10 +108,14 @@ impl Authenticator {
     }
 
     /// Called when the server refused a request. Returns whether signing again could help.
-    pub async fn renew(&self, catalog_uri: &str) -> bool {
+    pub async fn renew(&self, catalog_uri: &str, sent: &http::HeaderMap) -> bool {
         *self.token.lock().await = None;
-        if self.connection.kind != ConnectionKind::SeaweedFs {
-            return self.connection.effective_auth() == Auth::OAuth2;
+        let has_other_keys = match self.keys.get().filter(|_| self.connection.effective_auth() == Auth::SigV4) {
+            Some(keys) => keys.renew_after_refusal(sent).await.unwrap_or(false),
+            None => false,
+        };
+        if has_other_keys || self.connection.kind != ConnectionKind::SeaweedFs {
+            return has_other_keys || self.connection.effective_auth() == Auth::OAuth2;
         }
         let granted = self.token(catalog_uri).await.is_ok();
         self.keys_buy_tokens.store(granted, Relaxed);
@@ -156,9 +160,7 @@ impl Authenticator {
             ("scope", scope),
         ];
         self.note_sent(secret.clone());
-        let answer =
-            client_for(&url)?.post(&url).form(&form).send().await.map_err(|error| unreachable(&url, &error))?;
-        let reply = Reply::receive(answer).await?;
+        let reply = Reply::to(&url, true, || async { Ok(client_for(&url)?.post(&url).form(&form)) }).await?;
         match serde_json::from_slice::<Grant>(&reply.body) {
             Ok(grant) if reply.status.is_success() => Ok(Token {
                 secret: Secret::new(grant.access_token),

@@ -8,14 +8,14 @@ use async_trait::async_trait;
 use super::{Catalog, LoadedTable, RestClient, TableId};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::Meter;
-use crate::storage::{S3, S3Settings, Storage};
+use crate::storage::{Storage, StoreSettings, Stores};
 
 #[derive(Debug)]
 pub(crate) struct BucketCatalog(pub Arc<RestClient>);
 
 impl BucketCatalog {
     pub async fn storage(&self) -> Result<Storage> {
-        Ok(Storage::new(S3::new(self.s3_settings().await?), Arc::default(), None))
+        Ok(Storage::new(Stores::new(self.store_settings().await?), Arc::default(), None))
     }
 
     async fn list(&self, folder: &[String]) -> Result<(Vec<String>, Vec<String>)> {
@@ -49,8 +49,8 @@ impl Catalog for BucketCatalog {
         true
     }
 
-    async fn s3_settings(&self) -> Result<S3Settings> {
-        self.0.own_s3_settings().await
+    async fn store_settings(&self) -> Result<StoreSettings> {
+        self.0.own_store_settings().await
     }
 
     async fn load_table(&self, _: &TableId, _: &Meter) -> Result<Option<LoadedTable>> {
@@ -58,6 +58,10 @@ impl Catalog for BucketCatalog {
     }
 
     async fn create_namespace(&self, _: &[String]) -> Result<()> {
+        Err(self.refusal())
+    }
+
+    async fn drop_namespace(&self, _: &[String]) -> Result<()> {
         Err(self.refusal())
     }
 

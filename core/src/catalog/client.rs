@@ -14,37 +14,85 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use super::auth::Authenticator;
-use crate::config::{Connection, ConnectionKind};
+use crate::config::{Auth, Connection, ConnectionKind};
 use crate::error::{Error, ErrorKind, Result, root_cause};
 use crate::runtime;
 use crate::secret::Vault;
 use crate::storage::http::client_for;
-use crate::storage::{S3Settings, aws};
+use crate::storage::{StoreSettings, aws};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-const READ_RETRIES: u32 = 3;
+const MAX_RETRIES: u32 = 4;
+const MAX_PAUSE: Duration = Duration::from_secs(10);
 const SERVER_WORDS_LIMIT: usize = 400;
 
 pub(super) fn escape(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
-pub(super) fn unreachable(url: &str, error: &reqwest::Error) -> Error {
-    let origin = url::Url::parse(url).map_or_else(|_| url.to_owned(), |url| url.origin().ascii_serialization());
+fn origin(url: &str) -> String {
+    url::Url::parse(url).map_or_else(|_| url.to_owned(), |url| url.origin().ascii_serialization())
+}
+
+/// On any port, but never from HTTPS to HTTP.
+fn is_same_host(own: &str, other: &str) -> bool {
+    let [Ok(own), Ok(other)] = [own, other].map(url::Url::parse) else { return false };
+    own.host() == other.host() && (own.scheme() == "http" || other.scheme() == "https")
+}
+
+fn unreachable(url: &str, error: &reqwest::Error) -> Error {
     ErrorKind::Network
-        .error(format!("No answer from {origin}: {}", root_cause(error)))
+        .error(format!("No answer from {}: {}", origin(url), root_cause(error)))
         .hint("Check the address and port, and that the server is running.")
 }
 
 pub(super) struct Reply {
     pub status: StatusCode,
     pub body: Bytes,
+    retry_after: Option<Duration>,
+    /// The request's own headers.
+    sent: http::HeaderMap,
 }
 
 impl Reply {
-    pub async fn receive(answer: reqwest::Response) -> Result<Self> {
-        let (status, url) = (answer.status(), answer.url().to_string());
-        Ok(Self { status, body: answer.bytes().await.map_err(|error| unreachable(&url, &error))? })
+    /// Sends what `request` builds, again after a pause where that is safe: throttling means that nothing was done.
+    pub async fn to<F: Future<Output = Result<reqwest::RequestBuilder>>>(
+        url: &str,
+        can_repeat: bool,
+        request: impl Fn() -> F,
+    ) -> Result<Self> {
+        let mut retries = 0;
+        loop {
+            let reply = Self::receive(request().await?).await;
+            let is_passing = match &reply {
+                Ok(reply) => matches!((reply.status.as_u16(), can_repeat), (429, _) | (408 | 500 | 502..=504, true)),
+                // A server that is not there at all should be reported at once.
+                Err(error) => can_repeat && !error.is_connect() && !error.is_timeout(),
+            };
+            if !is_passing || retries == MAX_RETRIES {
+                return reply.map_err(|error| unreachable(url, &error));
+            }
+            let backoff = Duration::from_millis(fastrand::u64(50..100) << retries);
+            tokio::time::sleep(
+                reply.ok().and_then(|reply| reply.retry_after).unwrap_or_default().clamp(backoff, MAX_PAUSE),
+            )
+            .await;
+            retries += 1;
+        }
+    }
+
+    async fn receive(request: reqwest::RequestBuilder) -> reqwest::Result<Self> {
+        let (client, request) = request.build_split();
+        let request = request?;
+        let (sent, answer) = (request.headers().clone(), client.execute(request).await?);
+        let seconds =
+            answer.headers().get(http::header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Ok(Self {
+            sent,
+            status: answer.status(),
+            retry_after: seconds.map(Duration::from_secs),
+            body: answer.bytes().await?,
+        })
     }
 
     /// The status and the server's own explanation.
@@ -64,6 +112,7 @@ impl Reply {
 /// What `/v1/config` said, merged with the connection.
 #[derive(Debug)]
 pub(super) struct ServerConfig {
+    pub uri: String,
     /// Everything before `/namespaces`.
     pub base: String,
     pub properties: HashMap<String, String>,
@@ -172,12 +221,15 @@ impl RestClient {
             .trim_end_matches('/')
             .to_owned();
         let has_views = answer.endpoints.iter().flatten().any(|endpoint| endpoint.ends_with("/views"));
-        Ok(ServerConfig { base, properties, has_views })
+        Ok(ServerConfig { uri: uri.into(), base, properties, has_views })
     }
 
-    pub(super) async fn own_s3_settings(&self) -> Result<S3Settings> {
+    pub(super) async fn own_store_settings(&self) -> Result<StoreSettings> {
         let endpoint = Some(self.connection.s3_endpoint.clone()).filter(|endpoint| !endpoint.is_empty());
-        Ok(S3Settings { endpoint, region: self.region().await.map(str::to_owned), keys: self.auth.keys().await? })
+        Ok(StoreSettings {
+            region: self.region().await.map(str::to_owned),
+            ..StoreSettings::new(endpoint, self.auth.keys().await?)
+        })
     }
 
     pub(super) async fn get<T: DeserializeOwned>(self: &Arc<Self>, url: String) -> Result<T> {
@@ -185,39 +237,45 @@ impl RestClient {
     }
 
     pub(super) async fn send(self: &Arc<Self>, method: Method, url: String, body: Bytes) -> Result<Bytes> {
+        self.exchange(method == Method::GET, method, url, body).await
+    }
+
+    /// A POST that changes nothing.
+    pub(super) async fn ask(self: &Arc<Self>, url: String, body: Bytes) -> Result<Bytes> {
+        self.exchange(true, Method::POST, url, body).await
+    }
+
+    async fn exchange(self: &Arc<Self>, can_repeat: bool, method: Method, url: String, body: Bytes) -> Result<Bytes> {
         let this = Arc::clone(self);
         runtime::spawn(runtime::io(), async move {
-            let (mut retries, mut renewed) = (0, false);
-            loop {
-                let reply = this.send_once(&method, &url, body.clone()).await?;
-                match reply.status.as_u16() {
-                    200..300 => return Ok(reply.body),
-                    401 | 403 | 419 if !renewed && this.auth.renew(&this.uri().await?).await => renewed = true,
-                    // Only a read is safe to repeat after a 5xx; throttling means nothing was done.
-                    status @ (429 | 502..=504)
-                        if retries < READ_RETRIES && (status == 429 || method == Method::GET) =>
-                    {
-                        tokio::time::sleep(Duration::from_millis(200 << retries)).await;
-                        retries += 1;
-                    }
-                    _ => return Err(this.refusal(&reply)),
-                }
+            let send = || Reply::to(&url, can_repeat, || this.signed(&method, &url, body.clone()));
+            let mut reply = send().await?;
+            if matches!(reply.status.as_u16(), 401 | 403 | 419)
+                && this.auth.renew(&this.uri().await?, &reply.sent).await
+            {
+                reply = send().await?;
             }
+            if reply.status.is_success() { Ok(reply.body) } else { Err(this.refusal(&reply)) }
         })
         .await
     }
 
-    async fn send_once(&self, method: &Method, url: &str, body: Bytes) -> Result<Reply> {
+    async fn signed(&self, method: &Method, url: &str, body: Bytes) -> Result<reqwest::RequestBuilder> {
         let mut request = http::Request::builder().method(method).uri(url).header("content-type", "application/json");
         if self.connection.kind == ConnectionKind::Rest {
-            request = request.header("x-iceberg-access-delegation", "vended-credentials");
+            request = request.header("x-iceberg-access-delegation", "vended-credentials,remote-signing");
         }
         let mut request = request
             .body(HttpRequestBody::from(body.clone()))
             .map_err(|error| ErrorKind::Invalid.error(format!("Bad catalog URL: {error}")))?;
-        self.auth.sign(&mut request, &self.uri().await?, self.region().await.unwrap_or(aws::DEFAULT_REGION)).await?;
-        let request = client_for(url)?.request(method.clone(), url).headers(request.into_parts().0.headers).body(body);
-        Reply::receive(request.send().await.map_err(|error| unreachable(url, &error))?).await
+        let own = self.uri().await?;
+        if self.connection.effective_auth() != Auth::None && !is_same_host(&own, url) {
+            return Err(ErrorKind::Auth
+                .error(format!("The catalog points to {}, and its sign-in is not sent to another host", origin(url)))
+                .hint("If you trust that host, make it the connection's catalog URL."));
+        }
+        self.auth.sign(&mut request, &own, self.region().await.unwrap_or(aws::DEFAULT_REGION)).await?;
+        Ok(client_for(url)?.request(method.clone(), url).headers(request.into_parts().0.headers).body(body))
     }
 
     fn refusal(&self, reply: &Reply) -> Error {

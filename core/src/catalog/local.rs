@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ::iceberg::spec::{TableMetadata, TableMetadataBuilder};
@@ -13,7 +14,7 @@ use super::{Catalog, LoadedTable, TableId};
 use crate::config::{LOCAL, private_folder, write_file};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::{self, Meter};
-use crate::storage::{Location, S3, S3Settings, Storage};
+use crate::storage::{Location, Storage, StoreSettings, Stores};
 
 /// Kept in SQLite's `user_version`.
 const FORMAT_VERSION: i32 = 2;
@@ -31,18 +32,22 @@ const LAYOUT: &str = "
         catalog_name VARCHAR(255) NOT NULL, table_namespace VARCHAR(255) NOT NULL, table_name VARCHAR(255) NOT NULL,
         metadata TEXT NOT NULL, PRIMARY KEY (catalog_name, table_namespace, table_name));
     CREATE TABLE IF NOT EXISTS lakelens_published (catalog_name VARCHAR(255) PRIMARY KEY);";
+/// Then the time in seconds, and a random part.
+const PENDING: &str = "lakelens-pending ";
+/// A table that is still being filled after this long belongs to a process that was killed.
+const PENDING_SECONDS: i64 = 2 * 24 * 3600;
 const ONE_TABLE: &str = "catalog_name = ?1 AND table_namespace = ?2 AND table_name = ?3";
 
 #[derive(Clone, Debug)]
 pub(crate) struct LocalCatalog {
     folder: PathBuf,
     /// One database holds several catalogs. Any but `local` is a staging area.
-    name: &'static str,
+    name: String,
 }
 
 impl LocalCatalog {
-    pub fn new(folder: PathBuf, name: &'static str) -> Self {
-        Self { folder, name }
+    pub fn new(folder: PathBuf, name: &str) -> Self {
+        Self { folder, name: name.into() }
     }
 
     pub fn folder(&self) -> &Path {
@@ -52,7 +57,7 @@ impl LocalCatalog {
     /// Whether this staging area was ever moved into `local`.
     pub async fn is_published(&self) -> Result<bool> {
         self.with_database(|db, this| {
-            Ok(db.prepare("SELECT 1 FROM lakelens_published WHERE catalog_name = ?1")?.exists([this.name])?)
+            Ok(db.prepare("SELECT 1 FROM lakelens_published WHERE catalog_name = ?1")?.exists([this.name.as_str()])?)
         })
         .await
     }
@@ -64,10 +69,10 @@ impl LocalCatalog {
             for table in ["iceberg_tables", "iceberg_namespace_properties"] {
                 transaction.execute(
                     &format!("UPDATE OR IGNORE {table} SET catalog_name = ?1 WHERE catalog_name = ?2"),
-                    [LOCAL, this.name],
+                    [LOCAL, this.name.as_str()],
                 )?;
             }
-            transaction.execute("INSERT INTO lakelens_published VALUES (?1)", [this.name])?;
+            transaction.execute("INSERT INTO lakelens_published VALUES (?1)", [this.name.as_str()])?;
             Ok(transaction.commit()?)
         })
         .await
@@ -94,14 +99,16 @@ impl LocalCatalog {
         Ok(names(
             db,
             &format!("SELECT metadata FROM lakelens_views WHERE {ONE_TABLE}"),
-            &[self.name, &view.namespace.join("."), &view.name],
+            &[self.name.as_str(), &view.namespace.join("."), &view.name],
         )?
         .pop())
     }
 
     fn metadata_location(&self, db: &Connection, table: &TableId) -> Result<Option<String>> {
         let sql = format!("SELECT metadata_location FROM iceberg_tables WHERE {ONE_TABLE}");
-        Ok(db.query_row(&sql, [self.name, &table.namespace.join("."), &table.name], |row| row.get(0)).optional()?)
+        Ok(db
+            .query_row(&sql, [self.name.as_str(), &table.namespace.join("."), &table.name], |row| row.get(0))
+            .optional()?)
     }
 
     /// Files that another tool registered from elsewhere are not ours to delete.
@@ -123,7 +130,7 @@ impl Catalog for LocalCatalog {
         self.with_database(move |db, this| {
             let sql = "SELECT namespace FROM iceberg_namespace_properties WHERE catalog_name = ?1
                        UNION SELECT table_namespace FROM iceberg_tables WHERE catalog_name = ?1";
-            let all = names(db, sql, &[this.name])?;
+            let all = names(db, sql, &[this.name.as_str()])?;
             let children: BTreeSet<_> =
                 all.iter().filter_map(|name| name.strip_prefix(&prefix)?.split('.').next()).collect();
             Ok(children.into_iter().map(str::to_owned).collect())
@@ -134,13 +141,13 @@ impl Catalog for LocalCatalog {
     async fn tables(&self, namespace: &[String]) -> Result<Vec<String>> {
         let namespace = namespace.join(".");
         let sql = "SELECT table_name FROM iceberg_tables WHERE catalog_name = ?1 AND table_namespace = ?2 ORDER BY 1";
-        self.with_database(move |db, this| names(db, sql, &[this.name, &namespace])).await
+        self.with_database(move |db, this| names(db, sql, &[this.name.as_str(), &namespace])).await
     }
 
     async fn views(&self, namespace: &[String]) -> Result<Vec<String>> {
         let namespace = namespace.join(".");
         let sql = "SELECT table_name FROM lakelens_views WHERE catalog_name = ?1 AND table_namespace = ?2 ORDER BY 1";
-        self.with_database(move |db, this| names(db, sql, &[this.name, &namespace])).await
+        self.with_database(move |db, this| names(db, sql, &[this.name.as_str(), &namespace])).await
     }
 
     async fn load_view(&self, view: &TableId) -> Result<Option<serde_json::Value>> {
@@ -158,11 +165,12 @@ impl Catalog for LocalCatalog {
             match metadata {
                 Some(json) => db.execute(
                     "INSERT OR REPLACE INTO lakelens_views VALUES (?1, ?2, ?3, ?4)",
-                    [this.name, &namespace, name, &json.to_string()],
+                    [this.name.as_str(), &namespace, name, &json.to_string()],
                 )?,
-                None => {
-                    db.execute(&format!("DELETE FROM lakelens_views WHERE {ONE_TABLE}"), [this.name, &namespace, name])?
-                }
+                None => db.execute(
+                    &format!("DELETE FROM lakelens_views WHERE {ONE_TABLE}"),
+                    [this.name.as_str(), &namespace, name],
+                )?,
             };
             Ok(())
         })
@@ -175,23 +183,61 @@ impl Catalog for LocalCatalog {
         else {
             return Ok(None);
         };
-        let s3 = S3::new(S3Settings::from_environment());
-        let metadata =
-            Storage::new(std::sync::Arc::clone(&s3), Default::default(), None).read(&metadata_location).await?;
-        Ok(Some(LoadedTable { metadata, metadata_location, s3 }))
+        let stores = Stores::new(StoreSettings::from_environment());
+        let metadata = Storage::new(Arc::clone(&stores), Default::default(), None).read(&metadata_location).await?;
+        Ok(Some(LoadedTable { metadata, metadata_location, stores }))
     }
 
     async fn create_namespace(&self, namespace: &[String]) -> Result<()> {
-        if namespace.iter().any(|level| level.is_empty() || level.contains('.')) {
-            return Err(ErrorKind::Invalid.error("A level of a local namespace cannot be empty or hold a dot"));
-        }
         let namespace = namespace.join(".");
         self.with_database(move |db, this| {
             match db.execute(
                 "INSERT OR IGNORE INTO iceberg_namespace_properties VALUES (?1, ?2, 'exists', 'true')",
-                [this.name, &namespace],
+                [this.name.as_str(), &namespace],
             )? {
                 0 => Err(ErrorKind::AlreadyExists.error(format!("{namespace} already exists"))),
+                _ => Ok(()),
+            }
+        })
+        .await
+    }
+
+    async fn drop_namespace(&self, namespace: &[String]) -> Result<()> {
+        let namespace = namespace.join(".");
+        let sql = "DELETE FROM iceberg_namespace_properties WHERE catalog_name = ?1 AND namespace = ?2";
+        self.with_database(move |db, this| Ok(db.execute(sql, [&this.name, &namespace]).map(drop)?)).await
+    }
+
+    async fn staging(&self) -> Result<Option<Arc<dyn Catalog>>> {
+        let now = chrono::Utc::now().timestamp();
+        let sql =
+            "SELECT catalog_name, table_namespace, table_name FROM iceberg_tables WHERE catalog_name BETWEEN ?1 AND ?2";
+        let abandoned: Vec<(String, String, String)> = self
+            .with_database(move |db, _| {
+                let bounds = [PENDING.to_owned(), format!("{PENDING}{}", now - PENDING_SECONDS)];
+                Ok(db.prepare(sql)?.query_map(bounds, |row| row.try_into())?.collect::<Result<_, _>>()?)
+            })
+            .await?;
+        for (catalog, namespace, name) in abandoned {
+            // Another process may be clearing the same one away.
+            Self::new(self.folder.clone(), &catalog)
+                .drop_table(&TableId { namespace: vec![namespace], name })
+                .await
+                .ok();
+        }
+        Ok(Some(Arc::new(Self::new(self.folder.clone(), &format!("{PENDING}{now} {}", uuid::Uuid::new_v4())))))
+    }
+
+    fn is_staging(&self) -> bool {
+        self.name.starts_with(PENDING)
+    }
+
+    async fn publish_table(&self, table: &TableId) -> Result<()> {
+        let table = table.clone();
+        self.with_database(move |db, this| {
+            let sql = format!("UPDATE OR IGNORE iceberg_tables SET catalog_name = ?4 WHERE {ONE_TABLE}");
+            match db.execute(&sql, [this.name.as_str(), &table.namespace.join("."), &table.name, LOCAL])? {
+                0 => Err(ErrorKind::AlreadyExists.error(format!("Table {table} already exists"))),
                 _ => Ok(()),
             }
         })
@@ -222,7 +268,7 @@ impl Catalog for LocalCatalog {
             let loaded = write_metadata(&TableMetadataBuilder::from_table_creation(creation)?.build()?.metadata, 0)?;
             transaction.execute(
                 "INSERT INTO iceberg_tables VALUES (?1, ?2, ?3, ?4, NULL, 'TABLE')",
-                [this.name, &table.namespace.join("."), &table.name, &loaded.metadata_location],
+                [this.name.as_str(), &table.namespace.join("."), &table.name, &loaded.metadata_location],
             )?;
             transaction.commit()?;
             Ok(loaded)
@@ -247,7 +293,7 @@ impl Catalog for LocalCatalog {
             let next = write_metadata(&builder.build()?.metadata, version + 1)?.metadata_location;
             transaction.execute(
                 &format!("UPDATE iceberg_tables SET metadata_location = ?4, previous_metadata_location = ?5 WHERE {ONE_TABLE}"),
-                params![this.name, table.namespace.join("."), table.name, next, current],
+                params![this.name.as_str(), table.namespace.join("."), table.name, next, current],
             )?;
             Ok(transaction.commit()?)
         })
@@ -260,7 +306,7 @@ impl Catalog for LocalCatalog {
             let location = this.existing_location(db, &table)?;
             db.execute(
                 &format!("DELETE FROM iceberg_tables WHERE {ONE_TABLE}"),
-                [this.name, &table.namespace.join("."), &table.name],
+                [this.name.as_str(), &table.namespace.join("."), &table.name],
             )?;
             if let Some(folder) = this.own_folder(&location) {
                 std::fs::remove_dir_all(folder)
@@ -308,5 +354,5 @@ fn write_metadata(metadata: &TableMetadata, version: u32) -> Result<LoadedTable>
     let metadata_location = format!("{folder}/{version:05}-{}.metadata.json", uuid::Uuid::new_v4());
     let json = serde_json::to_vec(metadata)?;
     write_file(&disk_path(&metadata_location)?, &json)?;
-    Ok(LoadedTable { metadata: json.into(), metadata_location, s3: S3::new(S3Settings::from_environment()) })
+    Ok(LoadedTable { metadata: json.into(), metadata_location, stores: Stores::new(StoreSettings::from_environment()) })
 }

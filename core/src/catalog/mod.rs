@@ -5,6 +5,8 @@ mod bucket;
 mod client;
 mod local;
 mod rest;
+mod rules;
+mod table_access;
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,10 +18,11 @@ use bytes::Bytes;
 pub(crate) use client::RestClient;
 pub(crate) use local::LocalCatalog;
 pub(crate) use rest::RestCatalog;
+pub(crate) use rules::Rules;
 
 use crate::error::{ErrorKind, Result};
 use crate::runtime::Meter;
-use crate::storage::{S3, S3Settings};
+use crate::storage::{StoreSettings, Stores};
 
 /// A table's name inside one catalog.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -39,7 +42,7 @@ pub(crate) struct LoadedTable {
     /// The metadata file's contents, possibly gzipped.
     pub metadata: Bytes,
     pub metadata_location: String,
-    pub s3: Arc<S3>,
+    pub stores: Arc<Stores>,
 }
 
 #[async_trait]
@@ -59,8 +62,8 @@ pub(crate) trait Catalog: fmt::Debug + Send + Sync {
     }
 
     /// The connection's own way to storage, for plain files.
-    async fn s3_settings(&self) -> Result<S3Settings> {
-        Ok(S3Settings::from_environment())
+    async fn store_settings(&self) -> Result<StoreSettings> {
+        Ok(StoreSettings::from_environment())
     }
 
     async fn load_table(&self, table: &TableId, meter: &Meter) -> Result<Option<LoadedTable>>;
@@ -75,7 +78,28 @@ pub(crate) trait Catalog: fmt::Debug + Send + Sync {
         Err(ErrorKind::Unsupported.error("Views can be created and dropped only in local"))
     }
 
+    fn rules(&self) -> Rules {
+        Rules::default()
+    }
+
     async fn create_namespace(&self, namespace: &[String]) -> Result<()>;
+
+    /// The caller has found it empty.
+    async fn drop_namespace(&self, namespace: &[String]) -> Result<()>;
+
+    /// A catalog that nobody else sees, in which a new table can be filled before it is published.
+    async fn staging(&self) -> Result<Option<Arc<dyn Catalog>>> {
+        Ok(None)
+    }
+
+    fn is_staging(&self) -> bool {
+        false
+    }
+
+    /// Moves a table out of a staging catalog. In any other it is public already.
+    async fn publish_table(&self, _table: &TableId) -> Result<()> {
+        Ok(())
+    }
 
     /// Fails with `AlreadyExists` unless this call made the table.
     async fn create_table(&self, table: &TableId, creation: TableCreation) -> Result<LoadedTable>;

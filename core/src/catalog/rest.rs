@@ -10,16 +10,17 @@ use http::Method;
 use iceberg_catalog_rest::{CommitTableRequest, CreateNamespaceRequest, CreateTableRequest};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
-use super::client::{RestClient, escape, parse_reply, text_values};
-use super::{Catalog, LoadedTable, TableId};
+use super::client::{RestClient, escape, parse_reply};
+use super::table_access::LoadAnswer;
+use super::{Catalog, LoadedTable, Rules, TableId};
 use crate::config::ConnectionKind;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::Meter;
-use crate::secret::Secret;
-use crate::storage::aws::{self, AwsKeys};
-use crate::storage::{S3, S3Settings};
+
+use crate::storage::{StoreSettings, Stores};
+
+const CREATION_MARK: &str = "lakelens.creation-id";
 
 #[derive(Debug)]
 pub(crate) struct RestCatalog {
@@ -33,25 +34,6 @@ struct Page {
     namespaces: Option<Vec<Vec<String>>>,
     identifiers: Option<Vec<TableIdent>>,
     next_page_token: Option<String>,
-}
-
-/// The stock type parses the metadata strictly, and refuses tables that can be read.
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct LoadAnswer<'a> {
-    #[serde(borrow)]
-    metadata: &'a RawValue,
-    metadata_location: Option<String>,
-    config: Option<HashMap<String, Value>>,
-    storage_credentials: Option<Vec<iceberg_catalog_rest::StorageCredential>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct TableIdentity {
-    table_uuid: Option<String>,
-    location: String,
-    current_snapshot_id: Option<i64>,
 }
 
 impl RestCatalog {
@@ -112,48 +94,38 @@ impl RestCatalog {
         self.client.send(Method::POST, url, serde_json::to_vec(body)?.into()).await
     }
 
-    async fn loaded(&self, body: &Bytes) -> Result<LoadedTable> {
+    async fn loaded(&self, table: &TableId, body: &Bytes) -> Result<LoadedTable> {
         let answer: LoadAnswer = parse_reply(body)?;
-        let mut properties = self.client.config().await?.properties.clone();
-        properties.extend(text_values(answer.config.unwrap_or_default()));
-        if let Some(credentials) = answer.storage_credentials {
-            let location = parse_reply::<TableIdentity>(answer.metadata.get().as_bytes())?.location + "/";
-            let fitting = credentials.into_iter().filter(|credential| location.starts_with(&credential.prefix));
-            properties.extend(
-                fitting
-                    .max_by_key(|credential| credential.prefix.len())
-                    .into_iter()
-                    .flat_map(|credential| credential.config),
-            );
-        }
-        if properties.get("scan-planning-mode").is_some_and(|mode| mode == "server") {
-            return Err(ErrorKind::Unsupported
-                .error("This catalog requires server-side scan planning, which Lakelens does not do"));
-        }
-        let mut settings = self.client.own_s3_settings().await?;
-        settings.endpoint = settings.endpoint.or(properties.remove("s3.endpoint")).or_else(aws::configured_endpoint);
-        settings.region = properties.remove("s3.region").or(properties.remove("client.region")).or(settings.region);
-        if let (Some(id), Some(secret)) =
-            (properties.remove("s3.access-key-id"), properties.remove("s3.secret-access-key"))
-        {
-            let token = properties.remove("s3.session-token").map(Secret::new);
-            settings.keys = Arc::new(AwsKeys::Fixed { id, secret: Secret::new(secret), token });
-        }
         Ok(LoadedTable {
+            stores: Stores::new(answer.store_settings(&self.client, self.table_url(table).await?).await?),
             metadata: body.slice_ref(answer.metadata.get().as_bytes()),
             metadata_location: answer.metadata_location.unwrap_or_default(),
-            s3: S3::new(settings),
         })
     }
 
-    /// These services answer a name outside their rules with an unhelpful error, or hide the table.
-    fn check_new_name(&self, name: &str) -> Result<()> {
-        let plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
-        if self.kind() == ConnectionKind::S3Tables && !(plain && name.len() <= 255 && name.trim_matches('_') == name) {
-            let error = ErrorKind::Invalid.error(format!("S3 Tables does not accept the name {name}"));
-            return Err(error.hint("Use up to 255 of a-z, 0-9 and _, with no _ at either end."));
+    /// After a request without a clear answer, only a look at the catalog tells what it did.
+    async fn settle(
+        &self,
+        answer: Result<Bytes>,
+        what: String,
+        is_done: impl Future<Output = Result<bool>>,
+    ) -> Result<()> {
+        let error = match answer {
+            Err(error) if error.may_have_taken_effect() => error,
+            clear => return clear.map(drop),
+        };
+        match is_done.await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(error),
+            Err(_) => Err(ErrorKind::CommitUnknown
+                .error(format!("{what}: {}", error.message))
+                .hint("Look before running this again.")),
         }
-        Ok(())
+    }
+
+    async fn has_namespace(&self, namespace: &[String]) -> Result<bool> {
+        let Some((last, parent)) = namespace.split_last() else { return Ok(true) };
+        Ok(self.namespaces(parent).await?.contains(last))
     }
 
     fn explain_create(&self, name: &str, error: Error) -> Error {
@@ -216,8 +188,8 @@ impl Catalog for RestCatalog {
         Ok(if_found(self.names(namespace, "views").await)?.unwrap_or_default())
     }
 
-    async fn s3_settings(&self) -> Result<S3Settings> {
-        self.client.own_s3_settings().await
+    async fn store_settings(&self) -> Result<StoreSettings> {
+        self.client.own_store_settings().await
     }
 
     async fn load_table(&self, table: &TableId, meter: &Meter) -> Result<Option<LoadedTable>> {
@@ -227,7 +199,7 @@ impl Catalog for RestCatalog {
             return Ok(None);
         };
         meter.bytes_fetched.add(body.len() as u64);
-        self.loaded(&body).await.map(Some)
+        self.loaded(table, &body).await.map(Some)
     }
 
     async fn load_view(&self, view: &TableId) -> Result<Option<Value>> {
@@ -238,24 +210,31 @@ impl Catalog for RestCatalog {
         Ok(if_found(self.client.get::<Value>(url).await)?.map(|mut answer| answer["metadata"].take()))
     }
 
+    fn rules(&self) -> Rules {
+        Rules(Some(self.kind()))
+    }
+
     async fn create_namespace(&self, namespace: &[String]) -> Result<()> {
-        if self.kind().is_aws() && namespace.len() > 1 {
-            return Err(ErrorKind::Unsupported.error(format!("{} has no nested namespaces", self.kind().label())));
-        }
-        namespace.iter().try_for_each(|level| self.check_new_name(level))?;
         let request =
             CreateNamespaceRequest { namespace: NamespaceIdent::from_strs(namespace)?, properties: HashMap::new() };
         let url = format!("{}/namespaces", self.client.config().await?.base);
-        self.post(url, &request).await.map(drop).map_err(|error| self.explain_create(&namespace.join("."), error))
+        let (answer, name) = (self.post(url, &request).await, namespace.join("."));
+        let doubt = format!("Namespace {name} may or may not have been created");
+        self.settle(answer, doubt, self.has_namespace(namespace))
+            .await
+            .map_err(|error| self.explain_create(&name, error))
     }
 
-    async fn create_table(&self, table: &TableId, creation: TableCreation) -> Result<LoadedTable> {
-        self.check_new_name(&table.name)?;
-        let exists = || ErrorKind::AlreadyExists.error(format!("Table {table} already exists"));
-        let meter = Meter::default();
-        if self.load_table(table, &meter).await?.is_some() {
-            return Err(exists());
-        }
+    async fn drop_namespace(&self, namespace: &[String]) -> Result<()> {
+        let answer = self.client.send(Method::DELETE, self.namespace_url(namespace, "").await?, Bytes::new()).await;
+        let doubt = format!("Namespace {} may or may not have been dropped", namespace.join("."));
+        self.settle(answer, doubt, async { Ok(!self.has_namespace(namespace).await?) }).await
+    }
+
+    async fn create_table(&self, table: &TableId, mut creation: TableCreation) -> Result<LoadedTable> {
+        // The mark tells our table from one that someone else made at the same moment, or while our answer was lost.
+        let mark = uuid::Uuid::new_v4().to_string();
+        creation.properties.insert(CREATION_MARK.into(), mark.clone());
         let request = CreateTableRequest {
             name: table.name.clone(),
             location: match creation.location {
@@ -264,28 +243,32 @@ impl Catalog for RestCatalog {
             },
             schema: creation.schema,
             partition_spec: creation.partition_spec,
-            write_order: None,
+            write_order: creation.sort_order,
             // AWS refuses both `true` and no value.
             stage_create: Some(false),
             properties: creation.properties,
         };
         let answer = self.post(self.namespace_url(&table.namespace, "/tables").await?, &request).await;
-        let created =
-            self.loaded(&answer.map_err(|error| self.explain_create(&format!("Table {table}"), error))?).await?;
-        if self.kind() != ConnectionKind::SeaweedFs {
-            return Ok(created);
+        let failure = match answer {
+            // SeaweedFS also answers 200 for a table that is there already.
+            Ok(body)
+                if self.kind() != ConnectionKind::SeaweedFs
+                    && parse_reply::<LoadAnswer>(&body).is_ok_and(|answer| answer.metadata.get().contains(&mark)) =>
+            {
+                return self.loaded(table, &body).await;
+            }
+            Ok(_) => ErrorKind::Server.error(format!("The catalog accepted {table} and then lost it")),
+            Err(error) if error.may_have_taken_effect() => error,
+            Err(refusal) => return Err(self.explain_create(&format!("Table {table}"), refusal)),
+        };
+        match self.load_table(table, &Meter::default()).await {
+            Ok(Some(stored)) if memchr::memmem::find(&stored.metadata, mark.as_bytes()).is_some() => Ok(stored),
+            Ok(Some(_)) => Err(ErrorKind::AlreadyExists.error(format!("Table {table} already exists"))),
+            Ok(None) => Err(self.explain_create(&format!("Table {table}"), failure)),
+            Err(error) => Err(ErrorKind::CommitUnknown
+                .error(format!("An empty table {table} may or may not have been created: {}", error.message))
+                .hint("Look before running this again.")),
         }
-        // SeaweedFS also answers 200 when someone else created the table a moment ago.
-        let stored = self
-            .load_table(table, &meter)
-            .await?
-            .ok_or_else(|| ErrorKind::Server.error(format!("SeaweedFS accepted {table} and then lost it")))?;
-        let (ours, theirs): (TableIdentity, TableIdentity) =
-            (parse_reply(&created.metadata)?, parse_reply(&stored.metadata)?);
-        if ours.table_uuid != theirs.table_uuid || theirs.current_snapshot_id.is_some_and(|id| id != -1) {
-            return Err(exists());
-        }
-        Ok(stored)
     }
 
     async fn commit(
@@ -302,7 +285,9 @@ impl Catalog for RestCatalog {
 
     async fn drop_table(&self, table: &TableId) -> Result<()> {
         let url = format!("{}?purgeRequested={}", self.table_url(table).await?, self.owns_files());
-        self.client.send(Method::DELETE, url, Bytes::new()).await.map(drop)
+        let answer = self.client.send(Method::DELETE, url, Bytes::new()).await;
+        let is_gone = async { Ok(self.load_table(table, &Meter::default()).await?.is_none()) };
+        self.settle(answer, format!("{table} may or may not have been dropped"), is_gone).await
     }
 
     async fn drop_deletes_files(&self, _: &TableId) -> Result<bool> {

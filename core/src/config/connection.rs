@@ -208,6 +208,9 @@ impl Connection {
         {
             match Url::parse(address) {
                 _ if address.is_empty() => {}
+                _ if let Some(word) = super::Preset::placeholder_in(address) => {
+                    return invalid(&format!("Replace {word} in the {label}"));
+                }
                 Ok(url) if !url.username().is_empty() || url.password().is_some() || url.query().is_some() => {
                     return invalid(&format!(
                         "The {label} must not hold a user, password or query: it is saved to a file"

@@ -3,6 +3,8 @@
 mod connection;
 mod history;
 mod paste;
+mod presets;
+pub(crate) mod pyiceberg;
 mod scratch;
 mod settings;
 mod stored;
@@ -14,6 +16,8 @@ use std::path::{Path, PathBuf};
 pub use connection::{Auth, Connection, ConnectionKind, LOCAL, SecretSlot};
 pub(crate) use history::History;
 pub use history::HistoryEntry;
+pub use presets::Preset;
+pub use pyiceberg::Imported;
 pub(crate) use scratch::Scratch;
 pub(crate) use settings::check_time_zone;
 pub use settings::{Settings, Theme};
@@ -89,9 +93,11 @@ impl Replacement {
         }
         let folder = target.parent().unwrap_or(&target);
         let file = tempfile::Builder::new()
-            .prefix(".lakelens-")
+            .prefix(&Self::prefix(&target))
             .make_in(folder, |path| std::fs::File::create_new(path))
             .map_err(|error| ErrorKind::Io.error(format!("Cannot write in {}: {}", folder.display(), error.kind())))?;
+        // Not every file system has locks.
+        file.as_file().try_lock().ok();
         if let Some(existing) = existing {
             file.as_file().set_permissions(existing.permissions())?;
         }
@@ -102,10 +108,30 @@ impl Replacement {
         self.file.as_file()
     }
 
-    pub fn finish(self) -> Result<()> {
+    fn prefix(target: &Path) -> String {
+        format!(".lakelens-{:08x}-", crate::naming::hash(target.file_name()) as u32)
+    }
+
+    /// Removes what a killed process left of its replacement for `target`.
+    pub fn sweep(target: &Path) {
+        let target = target.canonicalize().unwrap_or(target.into());
+        let neighbours = target.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+        for left in neighbours.filter(|entry| entry.file_name().to_string_lossy().starts_with(&Self::prefix(&target))) {
+            if std::fs::File::open(left.path()).is_ok_and(|file| file.try_lock().is_ok()) {
+                std::fs::remove_file(left.path()).ok();
+            }
+        }
+    }
+
+    /// The finished file, and where it belongs.
+    pub fn close(self) -> Result<(tempfile::TempPath, PathBuf)> {
         self.file.as_file().sync_all()?;
-        self.file.persist(&self.target).map_err(|failure| failure.error)?;
-        Ok(())
+        Ok((self.file.into_temp_path(), self.target))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let (file, target) = self.close()?;
+        Ok(file.persist(target).map_err(|failure| failure.error)?)
     }
 }
 

@@ -70,6 +70,7 @@ impl Connection {
         let is_seaweedfs = self.kind == ConnectionKind::SeaweedFs
             || (self.kind != ConnectionKind::Rest && path.is_empty() && url.port() == Some(SEAWEEDFS_CATALOG_PORT));
         self.kind = if is_seaweedfs { ConnectionKind::SeaweedFs } else { ConnectionKind::Rest };
+        self.fill_from_service();
         if is_seaweedfs {
             self.s3_endpoint = format!("{}://{host}:{SEAWEEDFS_S3_PORT}", url.scheme());
         }

@@ -8,7 +8,7 @@ use super::file_call::FileCall;
 use crate::config::{Connection, ConnectionKind, Connections, Stored, expand_home};
 use crate::error::{ErrorKind, Result};
 use crate::storage::aws::{self, AwsKeys};
-use crate::storage::{Location, S3, S3Settings, Storage};
+use crate::storage::{Location, Storage, StoreSettings, Stores};
 
 /// An object as a URL names it.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -24,7 +24,7 @@ struct Address {
 impl Address {
     fn of(url: &str, is_s3: bool) -> Option<Self> {
         let (scheme, rest) = url.split_once("://")?;
-        if ["s3", "s3a", "s3n"].contains(&scheme) {
+        if ["s3", "s3a", "s3n"].contains(&scheme.to_lowercase().as_str()) {
             return Some(Self { location: format!("s3://{rest}"), ..Self::default() });
         }
         // A presigned URL carries its own permission.
@@ -89,7 +89,7 @@ impl Planner {
                 }
                 _ => path.to_owned(),
             };
-            return Ok((self.storage(S3::new(S3Settings::from_environment())), location));
+            return Ok((self.storage(Stores::new(StoreSettings::from_environment())), location));
         };
         let saved = match &access.connection {
             Some(name) => {
@@ -110,7 +110,13 @@ impl Planner {
                     .into_iter()
                     .filter_map(|connection| Some((address.fit(&connection)?, connection)));
                 fitting
-                    .min_by_key(|(fit, connection)| (*fit, is_writing && !connection.writable))
+                    .min_by_key(|(fit, connection)| {
+                        (
+                            *fit,
+                            std::cmp::Reverse(connection.file_url(&[]).map(|root| root.len())),
+                            is_writing && !connection.writable,
+                        )
+                    })
                     .map(|(_, connection)| connection)
             }
         };
@@ -124,27 +130,23 @@ impl Planner {
         let mut settings = match (&saved, typed_keys) {
             (_, Some(keys)) => {
                 let endpoint = saved.map(|saved| saved.s3_endpoint).filter(|endpoint| !endpoint.is_empty());
-                S3Settings { endpoint: endpoint.or_else(aws::configured_endpoint), region: None, keys: Arc::new(keys) }
+                StoreSettings::new(endpoint.or_else(aws::configured_endpoint), Arc::new(keys))
             }
             (Some(saved), None) => {
                 let attached = self.engine.catalogs.get(&saved.name)?;
-                if is_writing { attached.for_writing()? } else { &attached.catalog }.s3_settings().await?
+                if is_writing { attached.for_writing()? } else { &attached.catalog }.store_settings().await?
             }
             (None, None) => {
-                let mut settings = S3Settings::from_environment();
-                // A signature gives nothing away, but a session token would go to that server as it is.
-                if address.endpoint.is_some()
-                    && address.endpoint != settings.endpoint
-                    && settings.keys.find().await?.is_some_and(|keys| keys.token.is_some())
-                {
-                    settings.keys = Arc::new(AwsKeys::Unsigned);
+                let mut settings = StoreSettings::from_environment();
+                if let Some(endpoint) = address.endpoint.clone() {
+                    settings.redirect(endpoint).await?;
                 }
                 settings
             }
         };
         settings.endpoint = address.endpoint.or(settings.endpoint).or_else(aws::configured_endpoint);
         settings.region = access.region.clone().or(address.region).or(settings.region);
-        Ok((self.storage(S3::new(settings)), address.location))
+        Ok((self.storage(Stores::new(settings)), address.location))
     }
 }
 

@@ -62,7 +62,12 @@ pub(crate) struct FileCall {
     pub options: ReadOptions,
     /// For Parquet this names the codec inside the file.
     pub compression: Option<String>,
+    /// Whether the format was named as Arrow's stream.
+    pub is_stream: bool,
+    /// The names of the options that were given.
+    pub named: Vec<String>,
     pub(super) access: Access,
+    time_zone: String,
 }
 
 /// Whose keys to use.
@@ -79,7 +84,7 @@ pub(super) struct Access {
 
 impl Planner {
     pub async fn file_call(&self, function: &str, arguments: &[FunctionArg]) -> Result<FileCall> {
-        let mut call = FileCall::default();
+        let mut call = FileCall { time_zone: self.session.time_zone.clone(), ..FileCall::default() };
         call.options.format =
             FUNCTIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(function)).and_then(|(_, format)| *format);
         call.access.is_s3 = function.eq_ignore_ascii_case("s3");
@@ -120,6 +125,7 @@ impl Planner {
             call.set(name, vec![value])?;
         }
         for (name, value) in named {
+            call.named.push(name.value.to_lowercase());
             call.set(&name.value.to_lowercase(), self.texts(value).await?)
                 .map_err(|error| error.at(name.span.start))?;
         }
@@ -211,10 +217,13 @@ impl FileCall {
             }
             "format" => {
                 options.format = Some(Format::named(&text)?);
+                self.is_stream = ["arrowstream", "arrows"].contains(&text.to_lowercase().as_str());
+                options.has_backslashes =
+                    ["tabseparated", "tsvwithnames"].iter().any(|name| text.to_lowercase().starts_with(name));
                 options.has_header = text.to_lowercase().ends_with("withnames").then_some(true).or(options.has_header);
             }
-            "structure" | "columns" => options.structure = Some(parse_structure(&text)?),
-            "types" | "dtypes" | "column_types" => options.types = parse_structure(&text)?,
+            "structure" | "columns" => options.structure = Some(parse_structure(&text, &self.time_zone)?),
+            "types" | "dtypes" | "column_types" => options.types = parse_structure(&text, &self.time_zone)?,
             "compression" | "codec" => {
                 (options.compression, self.compression) = (
                     Some(if text.eq_ignore_ascii_case("snappy") { None } else { Compression::named(&text)? }),

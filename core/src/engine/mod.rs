@@ -6,6 +6,7 @@ mod context;
 mod diagnose;
 mod file_access;
 mod file_call;
+mod fit;
 mod functions;
 mod lookup;
 mod operators;
@@ -23,13 +24,13 @@ use parking_lot::Mutex;
 
 pub(crate) use catalogs::{Attached, Catalogs};
 pub(crate) use file_call::FileCall;
+pub(crate) use fit::sources_of;
 pub(crate) use lookup::Place;
 pub use lookup::TableName;
 pub(crate) use planner::Planner;
 pub use sample::SAMPLE_QUERY;
 pub(crate) use session::{Session, Temporary};
 pub(crate) use sources::Found;
-pub(crate) use write::{Target, fit_columns};
 
 use crate::config::{Home, Scratch, Settings, Stored, private_folder};
 use crate::error::{Error, Result};

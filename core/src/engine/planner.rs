@@ -48,7 +48,7 @@ pub(crate) struct Planner {
     probe: Probe,
     pub(super) loaded: Mutex<HashMap<TableName, Arc<OnceCell<Option<Found>>>>>,
     pub(super) scanned: Mutex<HashMap<String, Arc<OnceCell<Arc<Table>>>>>,
-    pub(super) pending_write: Mutex<Option<PendingWrite>>,
+    pub(super) pending_write: Mutex<PendingWrite>,
     pub(super) guesses: Guesses,
     unnamed_sources: Mutex<usize>,
     resources: Arc<Resources>,
@@ -90,6 +90,10 @@ impl Planner {
         for name in catalogs.catalog_names() {
             catalogs.register_catalog(name, Arc::new(MemoryCatalogProvider::new()));
         }
+    }
+
+    pub fn has_loaded(&self, name: &TableName) -> bool {
+        self.loaded.lock().contains_key(name)
     }
 
     pub fn state(&self) -> &SessionState {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use ::iceberg::spec::Transform;
 use tokio_util::sync::CancellationToken;
 
-use super::{Planner, Session, TableName};
+use super::{Planner, Session};
 use crate::catalog::{Catalog, TableId};
-use crate::config::{LOCAL, lock_file};
+use crate::config::lock_file;
 use crate::error::Result;
+use crate::iceberg::write::{Layout, Mode};
 use crate::runtime::{self, Phase};
-use crate::sql::{self, CreateTable};
+use crate::sql;
 
 pub(super) const NAMESPACE: &str = "retail";
 const STAGING_CATALOG: &str = "lakelens-sample";
@@ -104,13 +105,13 @@ async fn build(
     // A meter of its own keeps this work out of the figures of the statement that caused it.
     let planner =
         Planner::new(Arc::clone(&caller.engine), Session::default(), Arc::default(), CancellationToken::new())?;
-    let name =
-        TableName { connection: LOCAL.into(), id: TableId { namespace: vec![NAMESPACE.into()], name: name.into() } };
-    let columns = planner.plan(sql::parse_query(&queries[0])?).await?.schema().fields().clone();
-    let target =
-        planner.create_table(catalog, name, &CreateTable { partition_by, ..CreateTable::default() }, &columns).await?;
+    let id = TableId { namespace: vec![NAMESPACE.into()], name: name.into() };
+    let first = planner.plan(sql::parse_query(&queries[0])?).await?;
+    let columns = first.schema().fields().iter().map(|field| (**field).clone().with_nullable(true)).collect();
+    let mut target = planner.create_table(catalog, id, &Layout { columns, partition_by, ..Layout::default() }).await?;
     for query in &queries {
-        planner.append(&target, planner.plan(sql::parse_query(query)?).await?, None).await?;
+        planner.write(&target, Mode::Append, Some(planner.plan(sql::parse_query(query)?).await?), None).await?;
+        target.table = target.reload().await?;
     }
     Ok(())
 }

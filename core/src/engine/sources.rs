@@ -18,7 +18,7 @@ use crate::iceberg::types::UTC;
 use crate::iceberg::{AsOf, IcebergProvider, MetadataTable, Table};
 use crate::sql::ast::{self, FunctionArg, FunctionArgExpr, Ident, TableFactor, TableVersion};
 use crate::sql::{self, relations};
-use crate::storage::{Location, S3, S3Settings, Storage};
+use crate::storage::{Location, Storage, StoreSettings, Stores};
 
 const MAX_VIEW_DEPTH: usize = 32;
 /// A view may hold its query in several dialects. Those nearest ours come first.
@@ -56,12 +56,12 @@ impl Planner {
         slot.get_or_try_init(load).await.cloned().map_err(|error| error.context(format!("Cannot load {name}")))
     }
 
-    pub(super) fn storage(&self, s3: Arc<S3>) -> Storage {
-        Storage::new(s3, Arc::clone(&self.meter), Some(self.engine.disk_cache()))
+    pub(super) fn storage(&self, stores: Arc<Stores>) -> Storage {
+        Storage::new(stores, Arc::clone(&self.meter), Some(self.engine.disk_cache()))
     }
 
     pub fn open(&self, loaded: crate::catalog::LoadedTable) -> Result<Arc<Table>> {
-        let storage = self.storage(loaded.s3);
+        let storage = self.storage(loaded.stores);
         Ok(Arc::new(Table::new(
             loaded.metadata,
             &loaded.metadata_location,
@@ -253,7 +253,7 @@ impl Planner {
             .ok_or_else(|| ErrorKind::Invalid.error("iceberg_scan takes its path as text"))?;
         let slot = Arc::clone(self.scanned.lock().entry(path.to_owned()).or_default());
         let open = || async {
-            let storage = self.storage(S3::new(S3Settings::from_environment()));
+            let storage = self.storage(Stores::new(StoreSettings::from_environment()));
             Table::open_path(path, storage, self.engine.memory(), Arc::clone(&self.meter)).await.map(Arc::new)
         };
         self.table(Arc::clone(slot.get_or_try_init(open).await?), version).await

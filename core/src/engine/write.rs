@@ -3,11 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ::iceberg::TableCreation;
-use ::iceberg::spec::{NestedField, Schema};
-use arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, Float64Type};
+use ::iceberg::spec::{NullOrder, SortDirection, TableMetadata, Transform};
+use arrow::array::{Array, UInt64Array};
+use arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::{Column, ScalarValue};
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
@@ -18,44 +16,39 @@ use super::{Attached, Planner, TableName};
 use crate::catalog::{Catalog, TableId};
 use crate::config::LOCAL;
 use crate::error::{Error, ErrorKind, Result};
-use crate::iceberg::write::{self, Append};
-use crate::iceberg::{Table, types};
+use crate::iceberg::types;
+use crate::iceberg::write::{self, Layout, Mode, Target, Write};
 use crate::runtime::Phase;
-use crate::sql::ast::Ident;
-use crate::sql::{self, CreateTable, names};
+use crate::sql;
+use crate::sql::ast::{self, Ident};
 
 const ARRIVAL: &str = "$arrival";
-
-/// An existing table that may be written.
-pub(crate) struct Target {
-    pub catalog: Arc<dyn Catalog>,
-    pub name: TableName,
-    pub table: Arc<Table>,
-}
 
 /// What to take back if the statement fails or is cancelled.
 #[derive(Default)]
 pub(super) struct PendingWrite {
-    created: Option<(Arc<dyn Catalog>, TableId, String)>,
-    append: Option<Arc<Append>>,
+    created: Option<Target>,
+    write: Option<Arc<Write>>,
 }
 
 impl Planner {
-    /// The columns that a `CREATE TABLE` lists, typed as a `CAST` would type them.
-    pub async fn declared_columns(&self, create: &CreateTable) -> Result<Fields> {
-        let mut fields = Vec::new();
-        for column in &create.columns {
-            let mut cast = sql::template("CAST(NULL AS int)", &[])?;
-            if let sql::ast::Expr::Cast { data_type, .. } = &mut cast {
-                data_type.clone_from(&column.data_type);
-            }
-            let plan = self
-                .plan(sql::select_one(cast)?)
-                .await
-                .map_err(|error| Error { position: None, ..error }.at(column.name.span.start))?;
-            fields.push((**plan.schema().field(0)).clone().with_name(&column.name.value).with_nullable(true));
+    /// A column typed as a `CAST` would type it.
+    pub async fn declared_column(&self, name: &Ident, declared: &ast::DataType) -> Result<Field> {
+        let mut cast = sql::template("CAST(NULL AS int)", &[])?;
+        if let ast::Expr::Cast { data_type, .. } = &mut cast {
+            data_type.clone_from(declared);
         }
-        Ok(fields.into())
+        let plan = self
+            .plan(sql::select_one(cast)?)
+            .await
+            .map_err(|error| Error { position: None, ..error }.at(name.span.start))?;
+        Ok((**plan.schema().field(0)).clone().with_name(&name.value).with_nullable(true))
+    }
+
+    /// The connection and the name, as typed, of a table to be made.
+    pub async fn new_name(&self, parts: &[Ident]) -> Result<(Attached, TableName)> {
+        let typed = self.split_table(&self.session.place, parts).await?;
+        Ok((typed.attached.clone(), typed.as_typed()))
     }
 
     /// Where a new table goes. Its namespace must exist, unless it is the default one.
@@ -81,188 +74,94 @@ impl Planner {
     }
 
     /// The table is dropped again by [`Self::undo_write`], unless [`Self::keep_write`] is called.
-    pub async fn create_table(
-        &self,
-        catalog: &Arc<dyn Catalog>,
-        name: TableName,
-        create: &CreateTable,
-        columns: &Fields,
-    ) -> Result<Target> {
-        let mut taken = std::collections::HashSet::new();
-        if let Some(repeated) = columns.iter().find(|column| !taken.insert(column.name())) {
-            return Err(ErrorKind::Invalid
-                .error(format!("The table would have two columns named {}", repeated.name()))
-                .hint("Rename one with AS."));
-        }
-        let fields = types::iceberg_fields(columns, &mut 0)?.into_iter().enumerate().map(|(index, field)| {
-            Arc::new(NestedField {
-                required: create.columns.get(index).is_some_and(|column| column.is_required),
-                ..(*field).clone()
-            })
-        });
-        let schema = Schema::builder().with_fields(fields).build()?;
-        let creation = TableCreation::builder()
-            .name(name.id.name.clone())
-            .location_opt(create.location.clone())
-            .partition_spec(write::partition_spec(&schema, &create.partition_by)?)
-            .schema(schema)
-            .properties(create.properties.iter().cloned())
-            .build();
+    pub async fn create_table(&self, catalog: &Arc<dyn Catalog>, id: TableId, layout: &Layout) -> Result<Target> {
+        let creation = layout.creation(&id.name)?;
         self.begin_commit()?;
-        let table = self.open(catalog.create_table(&name.id, creation).await?)?;
-        self.pending_write.lock().get_or_insert_default().created =
-            Some((Arc::clone(catalog), name.id.clone(), table.metadata.uuid.clone()));
+        let target =
+            Target { catalog: Arc::clone(catalog), table: self.open(catalog.create_table(&id, creation).await?)?, id };
+        self.pending_write.lock().created = Some(target.clone());
         self.meter.enter(Phase::Planning);
-        let target = Target { catalog: Arc::clone(catalog), name, table };
-        if target.table.metadata.spec(target.table.metadata.default_spec_id)?.len() != create.partition_by.len() {
-            return Err(ErrorKind::Unsupported.error("This catalog ignored the partitioning of the new table"));
+        let made = write::strict_metadata(&target.table)?;
+        if (made.default_partition_spec().fields().len(), made.default_sort_order().fields.len())
+            != (layout.partition_by.len(), layout.sort_by.len())
+        {
+            let updates = Layout { properties: Vec::new(), location: None, ..layout.clone() }.updates(&made)?;
+            return target.lay_out(updates).await;
         }
         Ok(target)
     }
 
-    /// Appends `rows` in one commit. `columns` names the table's column for each of theirs.
-    pub async fn append(&self, target: &Target, rows: LogicalPlan, columns: Option<&[Ident]>) -> Result<()> {
-        let append =
-            Arc::new(Append::new(Arc::clone(&target.catalog), target.name.id.clone(), Arc::clone(&target.table))?);
-        let fields = append.metadata.current_schema().as_struct().fields();
-        let wanted: Fields = fields.iter().map(|field| types::query_field(field)).collect();
-        let default = |index: usize| {
-            Ok(ScalarValue::try_from_array(&write::write_default(&fields[index], wanted[index].data_type())?, 0)?)
-        };
-        let plan = with_partition_keys(fit_columns(rows, &wanted, columns, default)?, &target.table, &append)?;
-
-        self.pending_write.lock().get_or_insert_default().append = Some(Arc::clone(&append));
-        let files =
-            write::write_files(&append, self.start(&plan, Phase::Writing).await?, self.engine.scratch()?.path())
+    /// Writes `rows` in one commit, and returns its snapshot. `columns` names the table's column for each of theirs.
+    pub async fn write(
+        &self,
+        target: &Target,
+        mode: Mode,
+        rows: Option<LogicalPlan>,
+        columns: Option<&[Ident]>,
+    ) -> Result<Option<i64>> {
+        let (write, mut files) = (Arc::new(Write::new(target.clone(), mode)?), Vec::new());
+        self.pending_write.lock().write = Some(Arc::clone(&write));
+        if let Some(rows) = rows {
+            let fields = write.metadata.current_schema().as_struct().fields();
+            let wanted: Fields = fields.iter().map(|field| types::query_field(field)).collect();
+            let default = |index: usize| {
+                Ok(ScalarValue::try_from_array(&write::write_default(&fields[index], wanted[index].data_type())?, 0)?)
+            };
+            let plan = arranged(self.fit_columns(rows, &wanted, columns, default)?, &write.metadata)?;
+            files = write::write_files(&write, self.start(&plan, Phase::Writing).await?, self.engine.scratch()?.path())
                 .await?;
+        }
         self.begin_commit()?;
-        append.commit(files).await
+        write.commit(files).await
     }
 
     pub fn keep_write(&self) {
-        self.pending_write.lock().take();
+        *self.pending_write.lock() = PendingWrite::default();
     }
 
-    /// Removes the files, and the table, that this statement made and surely did not commit.
-    pub async fn undo_write(&self) -> Result<()> {
-        let Some(PendingWrite { created, append }) = self.pending_write.lock().take() else { return Ok(()) };
-        if let Some(append) = append
-            && !append.abandon().await
-        {
-            return Ok(());
+    /// Removes the files that this statement surely did not commit, and a table that it made and that nobody has filled.
+    ///
+    /// Returns whether it removed a table.
+    pub async fn undo_write(&self) -> Result<bool> {
+        let PendingWrite { created, write } = std::mem::take(&mut *self.pending_write.lock());
+        if let Some(write) = write {
+            write.abandon().await;
         }
-        let Some((catalog, id, uuid)) = created else { return Ok(()) };
-        let drop_if_untouched = async {
-            let Some(loaded) = catalog.load_table(&id, &self.meter).await? else { return Ok(()) };
-            let table = self.open(loaded)?;
-            if table.metadata.uuid == uuid && table.metadata.snapshots.is_empty() {
-                catalog.drop_table(&id).await
-            } else {
-                Ok(())
+        let Some(target) = created else { return Ok(false) };
+        let dropped = match target.reload().await {
+            Ok(table) if table.metadata.snapshots.is_empty() || target.catalog.is_staging() => {
+                target.catalog.drop_table(&target.id).await.map(|()| true)
             }
+            Err(error) if error.kind != ErrorKind::NotFound => Err(error),
+            _ => Ok(false),
         };
-        drop_if_untouched.await.map_err(|error: Error| error.context(format!("The empty table {id} was left behind")))
+        dropped.map_err(|error| error.context(format!("The new table {} may have been left behind", target.id)))
     }
 }
 
-/// Projects `rows` onto `wanted`: by `columns` if given, else by position.
-pub(crate) fn fit_columns(
-    rows: LogicalPlan,
-    wanted: &Fields,
-    columns: Option<&[Ident]>,
-    default: impl Fn(usize) -> Result<ScalarValue>,
-) -> Result<LogicalPlan> {
-    let given = rows.schema().columns();
-    let expected = columns.map_or(wanted.len(), <[Ident]>::len);
-    if given.len() != expected {
-        return Err(
-            ErrorKind::Invalid.error(format!("The rows have {} columns, but {expected} are needed", given.len()))
-        );
-    }
-    let known: Vec<_> = wanted.iter().map(|field| field.name()).collect();
-    let mut sources: Vec<Option<Column>> = vec![None; wanted.len()];
-    for (position, source) in given.into_iter().enumerate() {
-        let index = match columns.map(|columns| &columns[position]) {
-            None => position,
-            Some(name) => (names::matching(name, &known)
-                .and_then(|found| known.iter().position(|other| other == found)))
-            .ok_or_else(|| {
-                ErrorKind::NotFound
-                    .error(format!("The table has no column {name}"))
-                    .suggest(&name.value, &known)
-                    .at(name.span.start)
-            })?,
-        };
-        if sources[index].replace(source).is_some() {
-            return Err(ErrorKind::Invalid.error(format!("Column {} is given twice", known[index])));
-        }
-    }
-    let fitted = sources.into_iter().zip(wanted).enumerate().map(|(index, (source, field))| {
-        let (target, name) = (Arc::clone(field), field.name());
-        let value = source.map_or_else(|| default(index).map(lit), |column| Ok(Expr::Column(column)))?;
-        Ok(array_function("fit", Arc::clone(field), move |array| fit(array, &target)).call(vec![value]).alias(name))
-    });
-    Ok(LogicalPlanBuilder::from(rows).project(fitted.collect::<Result<Vec<_>>>()?)?.build()?)
-}
-
-fn fit(array: &ArrayRef, target: &Field) -> Result<ArrayRef> {
-    let (from, to) = (array.data_type(), target.data_type());
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
-    let fitted = match from {
-        &DataType::Decimal128(precision, _) if from == to => array
-            .as_primitive::<Decimal128Type>()
-            .validate_decimal_precision(precision)
-            .map(|()| Arc::clone(array))
-            .map_err(Error::from),
-        _ if from == to => return Ok(Arc::clone(array)),
-        _ if from.is_string() && types::is_uuid(target) => types::parse_uuids(array, false),
-        // Arrow would fill a struct's fields by position when their names differ.
-        DataType::Struct(_) => datafusion::common::nested_struct::cast_column(array, to, &strict).map_err(Error::from),
-        _ => cast_with_options(array, to, &strict).map_err(Error::from),
-    };
-    let fitted = fitted.map_err(|error| error.context(format!("Column {}", target.name())))?;
-    if to.is_integer() && (from.is_floating() || from.is_decimal()) {
-        let whole = cast_with_options(&fitted, from, &strict)?;
-        let [whole, given] = [&whole, array].map(|values| arrow::compute::cast(values, &DataType::Float64));
-        let (whole, given) = (whole?, given?);
-
-        let mut pairs = whole.as_primitive::<Float64Type>().iter().zip(given.as_primitive::<Float64Type>());
-        if let Some((_, Some(value))) = pairs.find(|(whole, given)| whole != given) {
-            return Err(ErrorKind::Invalid
-                .error(format!("Column {} holds whole numbers, and {value} is not one", target.name()))
-                .hint("Round or cast it first."));
-        }
-    }
-    Ok(fitted)
-}
-
-/// Adds the partition values and sorts by them, so that one file at a time is open.
-fn with_partition_keys(rows: LogicalPlan, table: &Table, append: &Append) -> Result<LogicalPlan> {
-    let (spec, key_types) = (append.metadata.default_partition_spec(), append.metadata.default_partition_type());
-    if spec.fields().is_empty() {
+/// Adds the partition values, and sorts by them and by the table's own order, so that one file at a time is open.
+fn arranged(rows: LogicalPlan, metadata: &TableMetadata) -> Result<LogicalPlan> {
+    let (spec, sort_order) = (metadata.default_partition_spec(), write::sort_order(metadata));
+    if spec.fields().is_empty() && sort_order.is_none() {
         return Ok(rows);
     }
-    let mut columns: Vec<_> = rows.schema().columns().into_iter().map(Expr::Column).collect();
-    let mut order = Vec::new();
-    for (field, key_type) in spec.fields().iter().zip(key_types.fields()) {
-        let path = table.metadata.path_to(field.source_id).unwrap_or_default();
-        let source = match path.split_first() {
-            Some((root, inner)) if field.transform != ::iceberg::spec::Transform::Void => {
-                inner.iter().fold(Expr::Column(Column::from_name(&root.name)), |outer, inner| {
-                    get_field(outer, inner.name.as_str())
-                })
-            }
-            _ => lit(ScalarValue::Null),
-        };
-        let key = Arc::new(types::stored_field(key_type).with_nullable(true).with_metadata(Default::default()));
-        let (transform, data_type, name) =
-            (field.transform, key.data_type().clone(), format!("$partition {}", field.field_id));
-        columns.push(
-            array_function("partition", key, move |array| write::apply_transform(transform, array, &data_type))
-                .call(vec![source])
-                .alias(&name),
-        );
+    let (mut kept, mut order) = (Vec::from_iter(rows.schema().columns().into_iter().map(Expr::Column)), Vec::new());
+    let mut computed = kept.clone();
+    for (field, key_type) in spec.fields().iter().zip(metadata.default_partition_type().fields()) {
+        let name = format!("$partition {}", field.field_id);
+        computed.push(transformed(metadata, field.source_id, field.transform, &key_type.field_type).alias(&name));
+        kept.push(Expr::Column(Column::from_name(&name)));
         order.push(Expr::Column(Column::from_name(name)).sort(true, true));
+    }
+    for key in sort_order.iter().flat_map(|order| &order.fields) {
+        let source = metadata
+            .current_schema()
+            .field_by_id(key.source_id)
+            .map(|source| key.transform.result_type(&source.field_type));
+        if let Some(key_type) = source.transpose()? {
+            let value = transformed(metadata, key.source_id, key.transform, &key_type);
+            order.push(value.sort(key.direction == SortDirection::Ascending, key.null_order == NullOrder::First));
+        }
     }
     // Ties would otherwise be shuffled, and rows that came in order compress and prune better in it.
     let arrived = AtomicU64::new(0);
@@ -270,9 +169,23 @@ fn with_partition_keys(rows: LogicalPlan, table: &Table, append: &Append) -> Res
         let first = arrived.fetch_add(array.len() as u64, Ordering::Relaxed);
         Ok(Arc::new(UInt64Array::from_iter_values(first..first + array.len() as u64)))
     });
-    let keyed = LogicalPlanBuilder::from(rows).project(columns)?;
-    let kept: Vec<_> = keyed.schema().columns().into_iter().map(Expr::Column).collect();
     let numbered = [arrival.call(kept[..1].to_vec()).alias(ARRIVAL)];
     order.push(Expr::Column(Column::from_name(ARRIVAL)).sort(true, true));
+    let keyed = LogicalPlanBuilder::from(rows).project(computed)?;
     Ok(keyed.project(kept.iter().cloned().chain(numbered))?.sort(order)?.project(kept)?.build()?)
+}
+
+fn transformed(metadata: &TableMetadata, source_id: i32, transform: Transform, result: &::iceberg::spec::Type) -> Expr {
+    let path = crate::iceberg::path_in(metadata.current_schema().as_struct().fields(), source_id).unwrap_or_default();
+    let source = match path.split_first() {
+        Some((root, inner)) if transform != Transform::Void => inner
+            .iter()
+            .fold(Expr::Column(Column::from_name(&root.name)), |outer, inner| get_field(outer, inner.name.as_str())),
+        _ => lit(ScalarValue::Null),
+    };
+    let key = types::stored_field(&::iceberg::spec::NestedField::optional(0, "", result.clone()))
+        .with_metadata(Default::default());
+    let data_type = key.data_type().clone();
+    array_function("transform", Arc::new(key), move |array| write::apply_transform(transform, array, &data_type))
+        .call(vec![source])
 }

@@ -16,22 +16,24 @@ pub(super) struct Lines {
     delimiter: u8,
     has_header: bool,
     guards_formulas: bool,
+    has_backslashes: bool,
 }
 
 impl Lines {
     pub fn new(writing: &Writing) -> Self {
-        let Writing { format, has_header, guards_formulas, .. } = *writing;
+        let Writing { format, has_header, guards_formulas, has_backslashes, .. } = *writing;
         Self {
             format,
             has_header,
             guards_formulas,
+            has_backslashes,
             delimiter: writing.delimiter.unwrap_or(if format == Format::Tsv { b'\t' } else { b',' }),
         }
     }
 
     pub fn header(&self, schema: &Schema) -> Vec<u8> {
         let mut out = Vec::from(if self.format == Format::Spreadsheet { "\u{feff}" } else { "" });
-        if self.has_header {
+        if self.has_header || self.format == Format::Markdown {
             self.line(schema.fields().iter().map(|field| (Some(field.name().as_str()), true)), &mut out);
         }
         if self.format == Format::Markdown {
@@ -92,9 +94,11 @@ impl Lines {
             }
             match cell {
                 None if is_markdown => out.extend(b"*NULL*"),
+                None if self.has_backslashes => out.extend(b"\\N"),
                 None => {}
                 Some(plain) if !needs_care => out.extend_from_slice(plain.as_bytes()),
                 Some(text) if is_markdown => push_markdown(text, out),
+                Some(text) if self.has_backslashes => push_escaped(text, out),
                 Some(text) => self.push_field(text, out),
             }
         }
@@ -123,6 +127,15 @@ impl Lines {
 
 fn used_bytes(texts: &StringArray) -> &[u8] {
     &texts.value_data()[texts.value_offsets()[0] as usize..texts.value_offsets()[texts.len()] as usize]
+}
+
+fn push_escaped(text: &str, out: &mut Vec<u8>) {
+    for byte in text.bytes() {
+        match b"\t\n\r\\".iter().position(|special| *special == byte) {
+            Some(place) => out.extend([b'\\', b"tnr\\"[place]]),
+            None => out.push(byte),
+        }
+    }
 }
 
 fn push_markdown(text: &str, out: &mut Vec<u8>) {

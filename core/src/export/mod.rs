@@ -4,6 +4,7 @@ mod avro;
 mod delimited;
 mod in_order;
 mod json;
+mod retyped;
 mod table;
 mod workbook;
 
@@ -13,11 +14,12 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use arrow::ipc::writer::FileWriter;
+use arrow::ipc::writer::{FileWriter, StreamWriter};
 use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use datafusion::parquet::basic::Compression as Codec;
 
 use self::in_order::{InOrder, Packer};
+use self::retyped::Retyped;
 use crate::error::{ErrorKind, Result};
 use crate::files::{Compression, Format};
 use crate::iceberg::write::{ParquetWriter, parquet_properties};
@@ -28,6 +30,10 @@ pub(crate) struct Writing {
     pub format: Format,
     pub has_header: bool,
     pub delimiter: Option<u8>,
+    /// As in ClickHouse's TabSeparated.
+    pub has_backslashes: bool,
+    /// Arrow's stream format, and not its file format.
+    pub is_stream: bool,
     /// Puts `'` before text that a spreadsheet would take for a formula.
     pub guards_formulas: bool,
     /// Of the whole file.
@@ -51,6 +57,8 @@ impl Writing {
             format,
             has_header: true,
             delimiter: None,
+            has_backslashes: false,
+            is_stream: false,
             guards_formulas: format == Format::Spreadsheet,
             compression: None,
             parquet_codec: None,
@@ -72,19 +80,21 @@ impl Writing {
             })),
             Format::JsonLines => Box::new(Text::new(out, Vec::new(), [b""; 2], |batch, _| json::rows(batch, None))),
             Format::Parquet => {
-                let properties = self
-                    .parquet_codec
-                    .into_iter()
-                    .fold(parquet_properties(), |properties, codec| properties.set_compression(codec));
-                Box::new(ParquetWriter::new(
+                let (stored, properties) = (retyped::for_parquet(schema), parquet_properties(self.parquet_codec));
+                let writer = ParquetWriter::new(
                     out,
-                    Arc::clone(schema),
-                    ArrowWriterOptions::new().with_properties(properties.build()),
+                    Arc::clone(&stored),
+                    ArrowWriterOptions::new().with_properties(properties),
                     self.room,
-                )?)
+                )?;
+                Box::new(Retyped(stored, writer))
             }
+            Format::Arrow if self.is_stream => Box::new(StreamWriter::try_new(out, schema)?),
             Format::Arrow => Box::new(FileWriter::try_new(out, schema)?),
-            Format::Avro => Box::new(avro::Avro::new(schema, out)?),
+            Format::Avro => {
+                let stored = retyped::for_avro(schema);
+                Box::new(Retyped(Arc::clone(&stored), avro::Avro::new(stored, out)?))
+            }
             Format::Xlsx => Box::new(workbook::Workbook::new(schema, self, out)?),
             Format::Orc => {
                 return Err(ErrorKind::Unsupported
@@ -159,5 +169,15 @@ impl<W: Write> RowWriter for FileWriter<W> {
 
     fn finish(&mut self) -> Result<()> {
         Ok(FileWriter::finish(self)?)
+    }
+}
+
+impl<W: Write> RowWriter for StreamWriter<W> {
+    fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        Ok(StreamWriter::write(self, batch)?)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        Ok(StreamWriter::finish(self)?)
     }
 }

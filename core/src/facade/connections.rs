@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Lakelens;
 use crate::catalog::RestClient;
-use crate::config::{Connection, Connections, SecretSlot, Stored};
+use crate::config::{Connection, Connections, Imported, SecretSlot, Stored, pyiceberg};
 use crate::job::check::StepOutcome;
 use crate::job::{self, Task};
 use crate::secret::{self, Secret, SecretSource, Vault};
@@ -87,6 +87,11 @@ impl Lakelens {
     pub fn table_buckets(&self, connection: Connection, secrets: Secrets) -> Task<Vec<String>> {
         let client = self.trial_client(Connection { warehouse: String::new(), ..connection }, secrets);
         Task::start(&self.wake, async move || client.table_buckets().await)
+    }
+
+    /// The catalogs in a `.pyiceberg.yaml`, or in the usual one, by name.
+    pub fn pyiceberg_catalogs(&self, file: Option<std::path::PathBuf>) -> Task<Vec<(String, crate::Result<Imported>)>> {
+        self.background(move || pyiceberg::read(&file.map_or_else(pyiceberg::usual_file, Ok)?))
     }
 
     pub fn aws_profiles(&self) -> Task<Vec<String>> {

@@ -83,9 +83,13 @@ impl Lakelens {
         self.background(move || engine.scratch()?.room())
     }
 
-    /// Lets the disk cache finish its writes, and skips freeing memory that an exit frees anyway.
+    /// Lets the disk cache and any clean-up finish, and skips freeing memory that an exit frees anyway.
     pub fn prepare_to_exit(self) {
-        runtime::io().block_on(self.engine.disk_cache().flush());
+        runtime::tidying().close();
+        runtime::io().block_on(async {
+            self.engine.disk_cache().flush().await;
+            tokio::time::timeout(std::time::Duration::from_secs(3), runtime::tidying().wait()).await.ok();
+        });
         std::mem::forget(self);
     }
 
@@ -116,6 +120,11 @@ impl Lakelens {
             };
             Ok(matches!(found.await, Ok(Some(entry)) if entry.size.is_some()))
         })
+    }
+
+    /// What the script's last statement would write to its table.
+    pub fn preview_write(&self, script: String) -> Task<crate::WritePreview> {
+        self.with_planner(async move |planner| crate::job::preview::preview(planner, &script).await)
     }
 
     pub fn describe_file(&self, call: String) -> Task<FileInfo> {

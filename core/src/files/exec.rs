@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{Array, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Fields, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
@@ -104,6 +104,16 @@ impl FileScan {
         let finish = Arc::new(move |file: usize, own: RecordBatch| -> Result<RecordBatch> {
             let (mut columns, rows) = (own.columns().to_vec(), own.num_rows());
             table.request.meter.rows_scanned.add(rows as u64);
+            for (name, values) in table.stand_ins.iter().filter(|(_, values)| values.is_valid(file)) {
+                let place = super::place_of(name, own.schema_ref().fields().iter().map(|field| field.name().as_str()));
+                if let Some(column) =
+                    place.map(|place| &mut columns[place]).filter(|column| column.null_count() == rows)
+                {
+                    *column = ScalarValue::try_from_array(values, file)?
+                        .cast_to(column.data_type())?
+                        .to_array_of_size(rows)?;
+                }
+            }
             for (_, values) in table.from_paths.iter().filter(|(name, _)| need.field(name).is_some()) {
                 columns.push(ScalarValue::try_from_array(values, file)?.to_array_of_size(rows)?);
             }

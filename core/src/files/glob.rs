@@ -75,12 +75,15 @@ async fn matching(storage: &Storage, patterns: &[String]) -> Result<Vec<Entry>> 
         let unwanted: Vec<_> = BOOKKEEPING.into_iter().filter(|mark| !is_asked_for(mark)).collect();
         let is_bookkeeping =
             |part: &str| unwanted.iter().any(|mark| part.starts_with(mark)) || part.ends_with("$folder$");
+        // To the matcher `?` is one byte.
+        let narrowed =
+            |name: &str| name.replace(|c: char| !c.is_ascii() && !patterns.iter().any(|one| one.contains(c)), "\u{1}");
         let (set, mut entries) = (set.build().map_err(invalid)?, storage.walk(folder, depth.unwrap_or(1)).await?);
         entries.retain(|entry| {
             entry
                 .location
                 .strip_prefix(folder)
-                .is_some_and(|rest| set.is_match(rest) && !rest.split('/').any(is_bookkeeping))
+                .is_some_and(|rest| set.is_match(narrowed(rest)) && !rest.split('/').any(is_bookkeeping))
         });
         Ok(entries)
     };

@@ -23,6 +23,7 @@ pub(crate) use options::ReadOptions;
 pub(crate) use provider::{FileTable, Request};
 
 use crate::error::Result;
+use crate::naming::{place_among, place_of};
 
 /// Some rows of one file. The work of decoding them is done as they are asked for.
 type Piece = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -48,12 +49,4 @@ fn read_ahead<T: Send + 'static>(
         .map(Ok)
         .chain(failure.into_stream().filter_map(futures::future::ready))
         .boxed()
-}
-
-/// The place of `name` among `known`: spelled the same, or else in another case.
-fn place_of<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
-    known
-        .clone()
-        .position(|other| other == name)
-        .or_else(|| known.into_iter().position(|other| other.eq_ignore_ascii_case(name)))
 }

@@ -16,6 +16,8 @@ pub(crate) struct ReadOptions {
     pub delimiter: Option<u8>,
     pub quote: Option<Option<u8>>,
     pub escape: Option<u8>,
+    /// ClickHouse's TabSeparated: no quotes, and `\t`, `\n` and `\N`.
+    pub has_backslashes: bool,
     pub has_header: Option<bool>,
     /// Lines before the header.
     pub skip: Option<usize>,

@@ -25,7 +25,7 @@ use crate::runtime::{Memory, Meter};
 use crate::storage::Storage;
 
 /// Up to this much text, `DESCRIBE` reads all of it rather than guess from the start.
-const DESCRIBED_WHOLE_BYTES: u64 = 1 << 30;
+pub(super) const QUICKLY_SURVEYED_BYTES: u64 = 1 << 30;
 
 /// A call for files, and the statement that makes it.
 #[derive(Debug)]
@@ -54,6 +54,8 @@ pub(crate) struct FileTable {
     pub(super) contents: Contents,
     /// These follow the files' own columns. Each has a value for every file.
     pub(super) from_paths: Vec<(String, ArrayRef)>,
+    /// Folders named after one of the files' own columns, for the files that lack it.
+    pub(super) stand_ins: Vec<(String, ArrayRef)>,
     pub(super) schema: SchemaRef,
     this: std::sync::Weak<Self>,
 }
@@ -80,19 +82,29 @@ impl FileTable {
             return Err(error.hint("End the pattern with an extension, as in *.csv."));
         }
         request.is_thorough |= request.only_describes
-            && inputs.iter().map(|input| input.stored_bytes()).sum::<u64>() <= DESCRIBED_WHOLE_BYTES;
+            && inputs.iter().map(|input| input.stored_bytes()).sum::<u64>() <= QUICKLY_SURVEYED_BYTES;
         let request = Arc::new(request);
         let contents = match first.format.has_types() {
             true => Contents::Typed(TypedFiles::open(&inputs, &request).await?),
             false => Contents::Text(TextFiles::open(&inputs, &request).await?),
         };
         let own = contents.fields();
-        let mut from_paths = path_columns::of(&inputs, &request.options, |name| request.words.contains(name))?;
-        from_paths.retain(|(name, _)| place_of(name, own.iter().map(|field| field.name().as_str())).is_none());
+        let (from_paths, stand_ins): (Vec<_>, _) =
+            path_columns::of(&inputs, &request.options, |name| request.words.contains(name))?
+                .into_iter()
+                .partition(|(name, _)| place_of(name, own.iter().map(|field| field.name().as_str())).is_none());
         let added =
             from_paths.iter().map(|(name, values)| Arc::new(Field::new(name, values.data_type().clone(), true)));
         let schema = Arc::new(Schema::new(own.iter().cloned().chain(added).collect::<Fields>()));
-        Ok(Arc::new_cyclic(|this| Self { inputs, request, contents, from_paths, schema, this: this.clone() }))
+        Ok(Arc::new_cyclic(|this| Self {
+            inputs,
+            request,
+            contents,
+            from_paths,
+            stand_ins,
+            schema,
+            this: this.clone(),
+        }))
     }
 
     /// The columns that `*` leaves out.

@@ -46,6 +46,11 @@ impl Snapshot {
         self.summary().find(|(found, _)| *found == key).map(|(_, value)| value)
     }
 
+    /// Whether it only moved rows to other files.
+    pub fn is_compaction(&self) -> bool {
+        self.summary_value("operation").as_deref() == Some("replace")
+    }
+
     pub fn total(&self, key: &str) -> Option<u64> {
         self.summary_value(key)?.parse().ok()
     }
@@ -259,15 +264,25 @@ impl Metadata {
 
     /// The fields from a column down to field `id`, in the newest schema that has it.
     pub fn path_to(&self, id: i32) -> Option<Vec<NestedFieldRef>> {
-        fn search(fields: &[NestedFieldRef], id: i32) -> Option<Vec<NestedFieldRef>> {
-            fields.iter().find_map(|field| match &*field.field_type {
-                _ if field.id == id => Some(vec![NestedFieldRef::clone(field)]),
-                Type::Struct(inner) => Some([vec![NestedFieldRef::clone(field)], search(inner.fields(), id)?].concat()),
-                _ => None,
-            })
-        }
-        search(self.current_fields(), id).or_else(|| self.schemas.values().rev().find_map(|fields| search(fields, id)))
+        path_in(self.current_fields(), id)
+            .or_else(|| self.schemas.values().rev().find_map(|fields| path_in(fields, id)))
     }
+
+    /// The current snapshot, its parent, and so on while they have not expired.
+    pub fn ancestry(&self) -> impl Iterator<Item = &Snapshot> {
+        let by_id: HashMap<_, _> = self.snapshots.iter().map(|snapshot| (snapshot.snapshot_id, snapshot)).collect();
+        std::iter::successors(self.current_snapshot(), move |child| by_id.get(&child.parent_snapshot_id?).copied())
+            .take(self.snapshots.len())
+    }
+}
+
+/// The fields from one of `fields` down to field `id`.
+pub(crate) fn path_in(fields: &[NestedFieldRef], id: i32) -> Option<Vec<NestedFieldRef>> {
+    fields.iter().find_map(|field| match &*field.field_type {
+        _ if field.id == id => Some(vec![NestedFieldRef::clone(field)]),
+        Type::Struct(inner) => Some([vec![NestedFieldRef::clone(field)], path_in(inner.fields(), id)?].concat()),
+        _ => None,
+    })
 }
 
 pub(super) fn children(field: &NestedField) -> Vec<NestedFieldRef> {

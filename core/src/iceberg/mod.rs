@@ -1,5 +1,6 @@
 //! Reads and writes Iceberg tables.
 
+pub(crate) mod cast;
 mod inspect;
 mod manifest;
 mod metadata;
@@ -11,6 +12,7 @@ mod values;
 pub(crate) mod write;
 
 pub(crate) use inspect::{MetadataTable, read_any_data_file};
+pub(crate) use metadata::path_in;
 pub(crate) use read::avro::AvroFile;
 pub(crate) use read::parquet;
 pub(crate) use scan::{IcebergProvider, ScanExec, exact_pushdown};

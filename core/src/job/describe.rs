@@ -48,6 +48,8 @@ pub struct SnapshotInfo {
     pub timestamp_ms: i64,
     pub operation: String,
     pub is_current: bool,
+    /// Whether the current rows grew from it, so that the table can be rolled back to it.
+    pub is_ancestor: bool,
     /// The tags and branches that point at it, but for `main`.
     pub refs: Vec<String>,
     pub added_rows: u64,
@@ -134,6 +136,7 @@ pub(crate) async fn table_info(planner: &Planner, name: &TableName) -> Result<Ta
 
 fn snapshots(table: &Table) -> Vec<SnapshotInfo> {
     let metadata = &table.metadata;
+    let ancestors: std::collections::HashSet<_> = metadata.ancestry().map(|snapshot| snapshot.snapshot_id).collect();
     let mut newest_first: Vec<_> = metadata.snapshots.iter().collect();
     newest_first.sort_by_key(|snapshot| std::cmp::Reverse((snapshot.sequence_number, snapshot.timestamp_ms)));
     let mut all = Vec::new();
@@ -146,6 +149,7 @@ fn snapshots(table: &Table) -> Vec<SnapshotInfo> {
             timestamp_ms: snapshot.timestamp_ms,
             operation: snapshot.summary_value("operation").unwrap_or_else(|| "commit".into()),
             is_current: metadata.current_snapshot_id == Some(snapshot.snapshot_id),
+            is_ancestor: ancestors.contains(&snapshot.snapshot_id),
             refs: refs.map(|(name, _)| name.clone()).collect(),
             added_rows: snapshot.total("added-records").unwrap_or(0),
             removed_rows: removed.into_iter().filter_map(|key| snapshot.total(key)).sum(),

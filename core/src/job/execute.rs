@@ -25,15 +25,16 @@ use crate::sql::Action;
 pub(super) struct Done {
     pub message: Option<String>,
     pub changed_connection: Option<String>,
+    pub undo: Option<String>,
 }
 
 impl Done {
     pub fn changing(connection: String, message: String) -> Self {
-        Self { message: Some(message), changed_connection: Some(connection) }
+        Self { message: Some(message), changed_connection: Some(connection), undo: None }
     }
 
     pub fn saying(message: String) -> Self {
-        Self { message: Some(message), changed_connection: None }
+        Self { message: Some(message), ..Self::default() }
     }
 }
 
@@ -90,6 +91,8 @@ impl Executor<'_> {
             Action::CreateView(view) => self.create_view(view).await,
             Action::Insert(insert) => self.insert(insert).await,
             Action::Drop { name, if_exists, is_view } => self.drop(&name, if_exists, is_view).await,
+            Action::DropSchema { name, if_exists, cascades } => self.drop_schema(&name, if_exists, cascades).await,
+            Action::Alter { name, alteration } => self.alter(&name, alteration).await,
             _ => Ok(Done::default()),
         }
     }

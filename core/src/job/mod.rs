@@ -4,12 +4,16 @@ pub(crate) mod analyze;
 pub(crate) mod browse;
 pub(crate) mod check;
 mod copy;
+mod copy_partitions;
 pub(crate) mod describe;
 mod execute;
 mod modify;
+pub(crate) mod preview;
 mod show;
 pub(crate) mod suggest;
+mod tables;
 mod task;
+mod temporary;
 
 use std::io::Write;
 use std::sync::Arc;
@@ -65,6 +69,8 @@ pub struct Report {
     pub progress: Progress,
     /// The connection whose namespaces or tables changed.
     pub changed_connection: Option<String>,
+    /// The statement that takes a write back.
+    pub undo: Option<String>,
 }
 
 #[derive(Default)]
@@ -216,6 +222,10 @@ fn cancelled() -> Error {
     ErrorKind::Cancelled.error("Cancelled")
 }
 
+fn not_a_table(name: &impl std::fmt::Display) -> Error {
+    ErrorKind::Invalid.error(format!("{name} is not a table"))
+}
+
 struct Runner {
     engine: Arc<Engine>,
     session: Arc<Mutex<Session>>,
@@ -242,9 +252,13 @@ impl Runner {
                 self.shared.update(|state| state.meter = Arc::default());
             }
             let start = statement.start;
-            self.run_statement(statement, false)
-                .await
-                .map_err(|error| if error.kind == ErrorKind::Cancelled { error } else { error.at(start) })?;
+            self.run_statement(statement, false).await.map_err(|error| {
+                if error.kind == ErrorKind::Cancelled || error.message.starts_with("Cannot read line") {
+                    error
+                } else {
+                    error.at(start)
+                }
+            })?;
         }
         Ok(())
     }
@@ -286,6 +300,7 @@ impl Runner {
                     message: done.message,
                     progress: meter.progress(),
                     changed_connection: done.changed_connection,
+                    undo: done.undo,
                 };
                 shared.update(|state| state.reports.push(report));
                 Ok(())

@@ -1,21 +1,14 @@
-//! Statements that create, fill and drop: in a catalog, or in the session.
+//! Statements that create and drop namespaces and views, and drop tables.
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Fields, Schema};
-use datafusion::catalog::TableProvider;
-use datafusion::common::ScalarValue;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-
-use super::execute::{Done, Executor, drain};
-use super::{Caller, DropQuestion, cancelled};
-use crate::engine::{Found, Target, Temporary, fit_columns};
-use crate::error::{Error, ErrorKind, Result};
-use crate::results::{ResultSet, plain_schema};
-use crate::runtime::Phase;
-use crate::sql::ast::{Expr, Ident, Query, SetExpr, Value};
-use crate::sql::{CreateTable, CreateView, Insert, names};
+use super::execute::{Done, Executor};
+use super::{Caller, DropQuestion, cancelled, not_a_table};
+use crate::catalog::TableId;
+use crate::engine::{Found, Place, Planner, Session, TableName, Temporary};
+use crate::error::{ErrorKind, Result};
+use crate::sql::ast::Ident;
+use crate::sql::{CreateView, names};
 
 impl Executor<'_> {
     pub async fn create_schema(&self, name: &[Ident], if_not_exists: bool) -> Result<Done> {
@@ -26,6 +19,9 @@ impl Executor<'_> {
         let existing = names::matching(last, &catalog.namespaces(&namespace).await?).cloned();
         namespace.push(existing.clone().unwrap_or_else(|| last.value.clone()));
         let full = format!("{}.{}", attached.name, namespace.join("."));
+        if existing.is_none() {
+            catalog.rules().check_namespace(&namespace)?;
+        }
         self.planner.begin_commit()?;
         let created = match existing {
             Some(_) => Err(ErrorKind::AlreadyExists.error(format!("Namespace {full} already exists"))),
@@ -38,65 +34,58 @@ impl Executor<'_> {
         }
     }
 
-    /// The rows of a `CREATE TABLE`, if it has a query, and the new table's columns.
-    async fn rows_and_columns(&self, create: &mut CreateTable) -> Result<(Option<LogicalPlan>, Fields)> {
-        let rows = match create.query.take() {
-            Some(query) => Some(self.planner.plan(*query).await?),
-            None => None,
+    pub async fn drop_schema(&self, name: &[Ident], if_exists: bool, cascades: bool) -> Result<Done> {
+        let (attached, levels) = self.planner.split_namespace(name).await?;
+        let catalog = attached.for_writing()?;
+        let namespace = match self.planner.namespace(&attached, &levels).await {
+            Err(error) if error.kind == ErrorKind::NotFound && if_exists => return Ok(Done::saying(error.message)),
+            namespace => namespace?,
         };
-        let columns = match &rows {
-            Some(rows) if create.columns.is_empty() => {
-                plain_schema(&*self.planner.result_schema(rows.clone())?).fields().clone()
-            }
-            _ => self.planner.declared_columns(create).await?,
-        };
-        Ok((rows, columns))
+        let place = Place::new(attached.name.clone(), namespace.clone());
+        let (inner, tables, views) =
+            tokio::try_join!(catalog.namespaces(&namespace), catalog.tables(&namespace), catalog.views(&namespace))?;
+        let blocker = inner.first().or(tables.iter().chain(&views).find(|_| !cascades));
+        if let Some(blocker) = blocker {
+            let hint = if inner.is_empty() {
+                "Drop what it holds first, or add CASCADE."
+            } else {
+                "Drop the namespaces in it first."
+            };
+            return Err(ErrorKind::Invalid
+                .error(format!("Namespace {place} is not empty: it holds {blocker}"))
+                .hint(hint));
+        }
+        // Every question is answered before anything goes.
+        let names: Vec<_> = tables
+            .into_iter()
+            .map(|name| TableName {
+                connection: attached.name.clone(),
+                id: TableId { namespace: namespace.clone(), name },
+            })
+            .collect();
+        for table in &names {
+            self.ask_to_drop(table, catalog.drop_deletes_files(&table.id).await?).await?;
+        }
+        self.planner.begin_commit()?;
+        for name in views {
+            catalog.store_view(&TableId { namespace: namespace.clone(), name }, None).await?;
+        }
+        for table in &names {
+            catalog.drop_table(&table.id).await?;
+        }
+        catalog.drop_namespace(&namespace).await?;
+        Ok(Done::changing(attached.name, format!("Dropped namespace {place}")))
     }
 
-    pub async fn create_table(&self, mut create: CreateTable) -> Result<Done> {
-        if create.or_replace {
-            return Err(ErrorKind::Unsupported.error("CREATE OR REPLACE is supported only for temporary tables"));
+    async fn ask_to_drop(&self, table: &TableName, deletes_files: bool) -> Result<()> {
+        if self.runner.caller == Caller::CommandLine {
+            return Ok(());
         }
-        let (attached, name) = self.planner.new_table_name(&create.name).await?;
-        let (rows, columns) = self.rows_and_columns(&mut create).await?;
-        let target = match self.planner.create_table(attached.for_writing()?, name, &create, &columns).await {
-            Err(error) if error.kind == ErrorKind::AlreadyExists && create.if_not_exists => {
-                return Ok(Done::saying(error.message));
-            }
-            Err(error) if error.kind == ErrorKind::AlreadyExists => {
-                return Err(error.hint("Choose another name, or append with INSERT INTO."));
-            }
-            target => target?,
-        };
-        let mut message = format!("Created {}", target.name);
-        if let Some(rows) = rows {
-            self.planner.append(&target, rows, None).await?;
-            message += &format!(" with {}", self.rows_done());
-        }
-        Ok(Done::changing(attached.name, message))
-    }
-
-    pub async fn insert(&self, insert: Insert) -> Result<Done> {
-        let planner = self.planner;
-        let mut query = *insert.query;
-        keep_literals_as_typed(&mut query);
-        let rows = planner.plan(query).await?;
-        let columns = match insert.by_name {
-            true => Some(rows.schema().fields().iter().map(|field| Ident::new(field.name())).collect()),
-            false => Some(insert.columns).filter(|columns| !columns.is_empty()),
-        };
-        match planner.session.temporary(&insert.name) {
-            Some((name, Temporary::Table(table))) => {
-                return self.insert_temporary(name, table, rows, columns.as_deref()).await;
-            }
-            Some((name, _)) => return Err(not_a_table(&name)),
-            None => {}
-        }
-        let (attached, name, found) = planner.find(&planner.session.place, &insert.name).await?;
-        let Found::Table(table) = found else { return Err(not_a_table(&name)) };
-        let target = Target { catalog: Arc::clone(attached.for_writing()?), name, table };
-        planner.append(&target, rows, columns.as_deref()).await?;
-        Ok(Done::changing(attached.name, format!("Added {} to {}", self.rows_done(), target.name)))
+        let (reply, answer) = tokio::sync::oneshot::channel();
+        self.runner
+            .shared
+            .update(|state| state.question = Some((DropQuestion { table: table.clone(), deletes_files }, reply)));
+        if answer.await == Ok(true) { Ok(()) } else { Err(cancelled()) }
     }
 
     pub async fn drop(&self, name: &[Ident], if_exists: bool, is_view: bool) -> Result<Done> {
@@ -122,15 +111,7 @@ impl Executor<'_> {
         };
         let catalog = attached.for_writing()?;
         let deletes_files = catalog.drop_deletes_files(&table.id).await?;
-        if self.runner.caller != Caller::CommandLine {
-            let (reply, answer) = tokio::sync::oneshot::channel();
-            self.runner
-                .shared
-                .update(|state| state.question = Some((DropQuestion { table: table.clone(), deletes_files }, reply)));
-            if answer.await != Ok(true) {
-                return Err(cancelled());
-            }
-        }
+        self.ask_to_drop(&table, deletes_files).await?;
         planner.begin_commit()?;
         catalog.drop_table(&table.id).await?;
         let message = format!(
@@ -138,17 +119,6 @@ impl Executor<'_> {
             if deletes_files { " and deleted its files" } else { " and asked the catalog to keep its files" }
         );
         Ok(Done::changing(attached.name, message))
-    }
-
-    fn temporary_name(&self, name: &[Ident], or_replace: bool) -> Result<String> {
-        let [only] = name else { return Err(ErrorKind::Invalid.error("A temporary table or view has no namespace")) };
-        match self.planner.session.temporary(name) {
-            None => Ok(only.value.clone()),
-            Some((existing, _)) if or_replace => Ok(existing),
-            Some((existing, _)) => {
-                Err(ErrorKind::AlreadyExists.error(format!("{existing} already exists")).hint("Use CREATE OR REPLACE."))
-            }
-        }
     }
 
     pub async fn create_view(&self, view: CreateView) -> Result<Done> {
@@ -168,114 +138,17 @@ impl Executor<'_> {
             }
             None => {}
         }
-        planner.plan(*view.query).await?;
+        // Whoever reads the view later has none of this session's temporary tables.
+        let session = Session { temporaries: Default::default(), ..planner.session.clone() };
+        let later = Planner::new(Arc::clone(&planner.engine), session, Arc::clone(&planner.meter), Default::default())?;
+        later.plan(*view.query).await?;
+        if later.has_loaded(&name) {
+            return Err(ErrorKind::Invalid.error(format!("The view {name} would refer to itself")));
+        }
         let version = serde_json::json!({"version-id": 1, "default-catalog": place.connection, "default-namespace": place.namespace, "representations": [{"type": "sql", "dialect": "lakelens", "sql": view.text}]});
         let metadata = serde_json::json!({"current-version-id": 1, "versions": [version], "properties": {"folder": std::env::current_dir()?.to_string_lossy()}});
         planner.begin_commit()?;
         attached.for_writing()?.store_view(&name.id, Some(metadata)).await?;
         Ok(Done::changing(attached.name, format!("Created the view {name}")))
     }
-
-    pub async fn create_temporary_view(
-        &self,
-        CreateView { name, or_replace, if_not_exists, query, .. }: CreateView,
-    ) -> Result<Done> {
-        let name = match self.temporary_name(&name, or_replace) {
-            Err(error) if error.kind == ErrorKind::AlreadyExists && if_not_exists => {
-                return Ok(Done::saying(error.message));
-            }
-            name => name?,
-        };
-        self.planner.plan((*query).clone()).await?;
-        self.runner
-            .session
-            .lock()
-            .temporaries
-            .insert(name.clone(), Temporary::View(query, self.planner.session.place.clone()));
-        Ok(Done::saying(format!("Created the temporary view {name}")))
-    }
-
-    pub async fn create_temporary_table(&self, mut create: CreateTable) -> Result<Done> {
-        if !create.partition_by.is_empty()
-            || !create.properties.is_empty()
-            || create.location.is_some()
-            || create.columns.iter().any(|column| column.is_required)
-        {
-            return Err(
-                ErrorKind::Unsupported.error("A temporary table has no partitions, properties, location or NOT NULL")
-            );
-        }
-        let name = match self.temporary_name(&create.name, create.or_replace) {
-            Err(error) if error.kind == ErrorKind::AlreadyExists && create.if_not_exists => {
-                return Ok(Done::saying(error.message));
-            }
-            name => name?,
-        };
-        let (rows, columns) = self.rows_and_columns(&mut create).await?;
-        let rows = rows.map(|rows| fit_temporary(rows, &columns, None)).transpose()?;
-        self.fill_temporary(&name, &columns, None, rows).await?;
-        Ok(Done::saying(format!("Created the temporary table {name} with {}", self.rows_done())))
-    }
-
-    async fn insert_temporary(
-        &self,
-        name: String,
-        table: Arc<dyn TableProvider>,
-        rows: LogicalPlan,
-        columns: Option<&[Ident]>,
-    ) -> Result<Done> {
-        let fields = table.schema().fields().clone();
-        let existing = LogicalPlanBuilder::scan("existing", provider_as_source(table), None)?.build()?;
-        self.fill_temporary(&name, &fields, Some(existing), Some(fit_temporary(rows, &fields, columns)?)).await?;
-        Ok(Done::saying(format!("Added {} to {name}", self.rows_done())))
-    }
-
-    /// Writes a new copy of the table and swaps it in, so that a failure changes nothing.
-    async fn fill_temporary(
-        &self,
-        name: &str,
-        columns: &Fields,
-        existing: Option<LogicalPlan>,
-        added: Option<LogicalPlan>,
-    ) -> Result<()> {
-        let table = ResultSet::create(
-            name.into(),
-            plain_schema(&Schema::new(columns.clone())),
-            &self.planner.engine.scratch()?,
-        )?;
-        for rows in [existing, added].into_iter().flatten() {
-            // Only the last plan's rows count as this statement's.
-            self.planner.meter.rows.subtract(self.planner.meter.rows.get());
-            drain(self.planner, self.planner.start(&rows, Phase::Writing).await?, ResultSet::schema(&table), |batch| {
-                table.append(batch)
-            })
-            .await?;
-        }
-        table.complete();
-        self.planner.begin_commit()?;
-        self.runner.session.lock().temporaries.insert(name.into(), Temporary::Table(table));
-        Ok(())
-    }
-}
-
-/// Where a column of `VALUES` mixes text and numbers, each should reach the table as it was typed.
-fn keep_literals_as_typed(query: &mut Query) {
-    let SetExpr::Values(values) = &mut *query.body else { return };
-    for column in 0..values.rows.first().map_or(0, |row| row.len()) {
-        let is_text =
-            |cell: &Expr| matches!(cell, Expr::Value(value) if matches!(value.value, Value::SingleQuotedString(_)));
-        if values.rows.iter().filter_map(|row| row.get(column)).any(is_text) {
-            for cell in values.rows.iter_mut().filter_map(|row| row.get_mut(column)) {
-                *cell = crate::sql::number_text(cell).unwrap_or_else(|| cell.clone());
-            }
-        }
-    }
-}
-
-fn fit_temporary(rows: LogicalPlan, fields: &Fields, columns: Option<&[Ident]>) -> Result<LogicalPlan> {
-    fit_columns(rows, fields, columns, |_| Ok(ScalarValue::Null))
-}
-
-fn not_a_table(name: &impl std::fmt::Display) -> Error {
-    ErrorKind::Invalid.error(format!("{name} is not a table"))
 }

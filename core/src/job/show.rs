@@ -39,7 +39,7 @@ async fn place(planner: &Planner, named: Option<&Name>) -> Result<(Attached, Pla
         Some(name) => planner.place(name).await?,
         None => planner.session.place.clone(),
     };
-    Ok((planner.attach(&place.connection, None).await?, place))
+    Ok((planner.attach(&place.connection, named.and(place.namespace.first()).map(String::as_str)).await?, place))
 }
 
 pub(super) async fn schemas(planner: &Planner, within: Option<Name>) -> Result<RecordBatch> {
@@ -51,8 +51,10 @@ pub(super) async fn schemas(planner: &Planner, within: Option<Name>) -> Result<R
 
 pub(super) async fn tables(planner: &Planner, within: Option<Name>) -> Result<RecordBatch> {
     let (attached, place) = place(planner, within.as_ref()).await?;
-    let namespaces =
+    let top = (place.namespace.is_empty() && attached.catalog.holds_files()).then(Vec::new);
+    let mut namespaces =
         if place.namespace.is_empty() { descendants(&attached, Vec::new()).await? } else { vec![place.namespace] };
+    namespaces.splice(..0, top);
     let row = |(id, is_view): (crate::TableId, bool)| {
         (id.namespace.join("."), id.name, if is_view { "view" } else { "table" })
     };

@@ -166,6 +166,10 @@ impl Meter {
         }
     }
 
+    pub fn has_note(&self, start: &str) -> bool {
+        self.state.lock().notes.iter().any(|note| note.starts_with(start))
+    }
+
     pub fn note(&self, note: String) {
         let notes = &mut self.state.lock().notes;
         if !notes.contains(&note) {

@@ -16,7 +16,7 @@ pub use meter::{Phase, Progress};
 pub use steps::PlanStep;
 use thread_priority::ThreadPriority;
 use tokio::runtime::{Builder, Handle, Runtime};
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::error::Result;
 
@@ -75,6 +75,12 @@ where
 {
     let task = AbortOnDropHandle::new(runtime.spawn(work));
     async move { task.await? }
+}
+
+/// Clean-up on a server, which an exit waits a moment for.
+pub(crate) fn tidying() -> &'static TaskTracker {
+    static TASKS: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
+    &TASKS
 }
 
 /// Runs a call that may wait on a disk, a lock or the user.

@@ -7,15 +7,15 @@ use regex::Regex;
 
 const HIDDEN: &str = "[hidden]";
 /// A quoted text, which the end of the line also ends.
-const QUOTED: &str = r#"(?:'((?:[^'\n]|'')*)'?|"([^"\n]*)"?)"#;
+const QUOTED: &str = r#"(?:[eE]?'((?:[^'\n]|'')*)'?|(?:"|\$\w*\$)([^"$\n]*))"#;
 /// What may follow a URL in a call without being a key: a format, `NOSIGN`, a structure or a compression.
 const NOT_A_KEY: &str = r"(?i)^(|nosign|auto|none|gz|gzip|zstd?|bz2|xz|lz4|(csv|tsv|tabseparated|json|ndjson|parquet|arrow|feather|avro|orc|xlsx|markdown|spreadsheet)[a-z]*|.*\s.*)$";
 
 struct Patterns {
     call: Regex,
-    argument: Regex,
+    token: Regex,
     not_a_key: Regex,
-    named: [Regex; 4],
+    named: [Regex; 5],
 }
 
 static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
@@ -23,11 +23,14 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
     let names = "access_key_id|secret_access_key|session_token";
     Patterns {
         call: compile(r"(?i)\b(s3|s3Cluster|gcs|icebergS3)\s*\("),
-        argument: compile(&format!(r"^(?:\s|--[^'\n]*\n|--|/\*.*?\*/)*{QUOTED}\s*")),
+        token: compile(
+            r#"(?s)(?<text>[eEnN]?'((?:[^']|'')*)'?|\$\w*\$([^$]*)(?:\$\w*\$)?|"([^"\n]*)"?)|--(?<comment>[^\n]*)|/\*.*?\*/|\w+|\S"#,
+        ),
         not_a_key: compile(NOT_A_KEY),
         named: [
             compile(&format!(r"(?i)\b(?:s3_|aws_)?(?:{names})\s*(?:=>|:=|=|TO)?\s*{QUOTED}")),
             compile(&format!(r"(?i)[(,]\s*(?:secret|key_id)\s+{QUOTED}")),
+            compile(r"(?i)\bs3[an]?://[^\s'/:@]*:([^\s'@]+)@"),
             compile(r"(?i)\b[a-z][a-z0-9]*://[^\s'/:@]*:([^\s'@/]+)@"),
             compile(
                 r"(?i)[?&](?:x-amz-signature|x-amz-security-token|x-goog-signature|signature|sig|access_token|token|api_?key)=([^\s'&]+)",
@@ -38,21 +41,13 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
 
 /// The byte ranges of the keys, in order.
 fn keys(sql: &str) -> Vec<Range<usize>> {
-    let Patterns { call, argument, not_a_key, named } = &*PATTERNS;
+    let Patterns { call, named, .. } = &*PATTERNS;
     let quoted = |found: &regex::Captures| found.get(1).or(found.get(2)).map_or(0..0, |text| text.range());
     let mut keys: Vec<_> =
         named.iter().flat_map(|pattern| pattern.captures_iter(sql)).map(|found| quoted(&found)).collect();
     for opening in call.find_iter(sql) {
-        let mut at = opening.end();
-        while let Some(next) = next_argument(&sql[at..]) {
-            at += next;
-            let Some(found) = argument.captures(&sql[at..]) else { continue };
-            let text = quoted(&found);
-            let text = at + text.start..at + text.end;
-            keys.extend(
-                (!not_a_key.is_match(&sql[text.clone()]) && !sql[text.clone()].contains("://")).then_some(text),
-            );
-        }
+        let is_commented = sql[..opening.start()].rsplit('\n').next().is_some_and(|line| line.contains("--"));
+        Call { sql, is_commented, keys: &mut keys, depth: 0, is_at_argument: false }.scan(opening.end()..sql.len());
     }
     keys.retain(|key| !key.is_empty());
     keys.sort_by_key(|key| key.start);
@@ -60,21 +55,49 @@ fn keys(sql: &str) -> Vec<Range<usize>> {
     keys
 }
 
-/// Where the argument after this one starts, if the call has one.
-fn next_argument(text: &str) -> Option<usize> {
-    let (mut depth, mut is_quoted) = (0, false);
-    for (index, byte) in text.bytes().enumerate() {
-        match byte {
-            b'\'' => is_quoted = !is_quoted,
-            _ if is_quoted => {}
-            b'(' | b'[' | b'{' => depth += 1,
-            b')' | b';' if depth == 0 => return None,
-            b')' | b']' | b'}' => depth -= 1,
-            b',' if depth == 0 => return Some(index + 1),
-            _ => {}
+/// The arguments of a call, of which any but the first may be a key.
+struct Call<'a> {
+    sql: &'a str,
+    keys: &'a mut Vec<Range<usize>>,
+    is_commented: bool,
+    depth: usize,
+    /// After a comma, or after a text where one is missing.
+    is_at_argument: bool,
+}
+
+impl Call<'_> {
+    /// `None` at the end of the call.
+    fn scan(&mut self, within: Range<usize>) -> Option<()> {
+        for found in PATTERNS.token.captures_iter(&self.sql[within.clone()]) {
+            let in_sql = |part: regex::Match| within.start + part.start()..within.start + part.end();
+            if let Some(comment) = found.name("comment") {
+                // A call that is commented out still holds its keys, but a remark does not end or disturb a call.
+                let (depth, is_at_argument) = (self.depth, self.is_at_argument);
+                match comment.as_str().trim_start().chars().next() {
+                    Some('\'' | '"' | ',' | ')') if self.is_commented => self.scan(in_sql(comment))?,
+                    Some('\'' | '"' | ',') => _ = self.scan(in_sql(comment)),
+                    _ => {}
+                }
+                (self.depth, self.is_at_argument) = (depth, is_at_argument);
+                continue;
+            }
+            let literal = found.name("text").and_then(|_| (2..=4).find_map(|group| found.get(group)));
+            if let Some(literal) = literal.filter(|_| self.is_at_argument) {
+                let line = literal.as_str().lines().next().unwrap_or_default().trim_end();
+                let is_key = !PATTERNS.not_a_key.is_match(line.trim_start()) && !line.contains("://");
+                self.keys.extend(is_key.then(|| in_sql(literal).start..in_sql(literal).start + line.len()));
+            }
+            match &found[0] {
+                remark if remark.starts_with("/*") => continue,
+                "(" | "[" | "{" => self.depth += 1,
+                ")" | ";" if self.depth == 0 => return None,
+                ")" | "]" | "}" => self.depth = self.depth.saturating_sub(1),
+                _ => {}
+            }
+            self.is_at_argument = self.depth == 0 && (&found[0] == "," || literal.is_some());
         }
+        Some(())
     }
-    None
 }
 
 /// The script as it may be stored.
@@ -104,6 +127,7 @@ mod tests {
             "FROM S3 ('s3://b/' || concat('a', 'b'), 'KEY',\n -- the secret\n 'KEY', 'KEY') WHERE x IN ('a', 'b')",
             "-- FROM s3('s3://b/k',\n--   'KEY', 'KEY')",
             "FROM s3('s3://b/k', 'KEY', 'KEY",
+            "FROM s3('s3://b/k', -- Ann's keys (new\n $$KEY$$ E'KEY', 'CSV', 'a int,\n b text') WHERE b LIKE 'x'",
             "FROM read_csv('s3://b/k', access_key_id => 'KEY', secret_access_key = 'KEY')",
             "CREATE SECRET (TYPE s3, KEY_ID 'KEY', SECRET 'KEY'); SET s3_secret_access_key = 'KEY'",
             "FROM url('https://me:KEY@host/a.csv?x=1&X-Amz-Signature=KEY')",

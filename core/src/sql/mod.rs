@@ -8,6 +8,7 @@ mod expand;
 pub(crate) mod names;
 mod parse;
 mod parse_export;
+mod parse_table;
 pub(crate) mod relations;
 mod statement;
 mod structure;
@@ -27,7 +28,9 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 pub(crate) use expand::number_text;
 pub(crate) use parse::parse_script;
-pub(crate) use statement::{Action, CreateTable, CreateView, Export, Insert, Name, Statement};
+pub(crate) use statement::{
+    Action, Alteration, ColumnEdit, CreateTable, CreateView, Export, Insert, Name, OldPartitions, Statement,
+};
 pub(crate) use structure::parse_structure;
 
 use crate::error::{Error, ErrorKind, Result};

@@ -73,6 +73,47 @@ impl VisitorMut for ResultNames<'_> {
     }
 }
 
+/// The names that the query gives with `AS`.
+pub(crate) fn aliases(query: &Query) -> HashSet<String> {
+    struct Aliases(HashSet<String>);
+    impl VisitorMut for Aliases {
+        type Break = ();
+
+        fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+            for item in &select.projection {
+                if let SelectItem::ExprWithAlias { alias, .. } = item {
+                    self.0.insert(alias.value.clone());
+                }
+            }
+            ControlFlow::Continue(())
+        }
+    }
+    let mut found = Aliases(HashSet::new());
+    let _ = query.clone().visit(&mut found);
+    found.0
+}
+
+/// A plain name for a column that is named after its expression: `sum_x` for `sum(x)`. `None` for any other.
+pub(crate) fn usable(name: &str) -> Option<String> {
+    const MAX_CHARACTERS: usize = 60;
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    let is_expression = |query: Query| {
+        query.to_string() == format!("SELECT {name}")
+            && matches!(&*query.body, super::ast::SetExpr::Select(select)
+        if select.from.is_empty() && matches!(select.projection[..], [SelectItem::UnnamedExpr(ref expr)] if !matches!(expr, Expr::CompoundIdentifier(_))))
+    };
+    if name.chars().all(is_word) || !super::parse_query(&format!("SELECT {name}")).is_ok_and(is_expression) {
+        return None;
+    }
+    let words: Vec<_> = name.split(|c| !is_word(c)).filter(|word| !word.is_empty()).collect();
+    let plain: String = words.join("_").to_lowercase().chars().take(MAX_CHARACTERS).collect();
+    Some(
+        if plain.starts_with(char::is_alphabetic) { plain } else { format!("column_{plain}") }
+            .trim_end_matches('_')
+            .into(),
+    )
+}
+
 /// A column that the planner could not find.
 pub(crate) struct Missing {
     pub name: String,

@@ -1,14 +1,12 @@
 //! Parses a script. Queries go to `sqlparser`; the statements around them are ours.
 
-use ::iceberg::spec::Transform;
-
 use datafusion::sql::sqlparser::keywords::Keyword::{self, *};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::ast::{Ident, Query, SetExpr};
 use super::parse_export::{take_outfile, to_file};
-use super::statement::{Action, ColumnDefinition, CreateTable, CreateView, Insert, Name, Statement};
+use super::statement::{Action, CreateView, Name, Statement};
 use super::time_travel::TimeTravel;
 use super::tokens::{Offsets, check_depth, complete_from_first, is_word, parser};
 use super::unsupported;
@@ -53,7 +51,12 @@ fn parse_statement(script: &str, mut tokens: Vec<TokenWithSpan>) -> Result<State
         (Action::CreateView(view), None) => {
             let mut offsets = Offsets::new(script);
             let text = script[offsets.advance_to(reader.view_start)..offsets.advance_to(end)].to_owned();
-            Action::CreateView(CreateView { text, ..view })
+            if reader.view_columns.is_empty() {
+                Action::CreateView(CreateView { text, ..view })
+            } else {
+                let text = format!("SELECT * FROM ({text}) AS named ({})", reader.view_columns.join(", "));
+                Action::CreateView(CreateView { query: Box::new(super::parse_query(&text)?), text, ..view })
+            }
         }
         (action, None) => action,
         (Action::Query(query), Some(arguments)) => Action::Export(to_file(query, arguments)),
@@ -67,11 +70,12 @@ pub(super) struct Reader {
     time_travel: TimeTravel,
     /// Where the query of a `CREATE VIEW` starts.
     view_start: Location,
+    view_columns: Vec<String>,
 }
 
 impl Reader {
     pub fn new(tokens: Vec<TokenWithSpan>, time_travel: TimeTravel) -> Self {
-        Self { parser: parser(tokens), time_travel, view_start: Location::empty() }
+        Self { parser: parser(tokens), time_travel, view_start: Location::empty(), view_columns: Vec::new() }
     }
 
     pub fn has(&mut self, keywords: &[Keyword]) -> bool {
@@ -98,7 +102,11 @@ impl Reader {
         if self.is_at_end() { self.time_travel.finish() } else { self.expected("the end of the statement") }
     }
 
-    fn is_at_query(&self, ahead: usize) -> bool {
+    pub fn is_at_bracket(&self) -> bool {
+        self.parser.peek_token_ref().token == Token::LParen
+    }
+
+    pub fn is_at_query(&self, ahead: usize) -> bool {
         match &self.parser.peek_nth_token_ref(ahead).token {
             Token::LParen => self.is_at_query(ahead + 1),
             Token::Word(word) => matches!(word.keyword, SELECT | WITH | FROM | VALUES),
@@ -138,12 +146,23 @@ impl Reader {
         Ok(items)
     }
 
+    /// One item, or several in brackets.
+    pub fn one_or_list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        if self.is_at_bracket() { self.list(item) } else { Ok(vec![item(self)?]) }
+    }
+
+    fn has_schema_word(&mut self) -> bool {
+        ["SCHEMA", "NAMESPACE", "DATABASE"].iter().any(|word| self.has_word(word))
+    }
+
     fn action(&mut self) -> Result<Action> {
         if self.is_at_query(0) {
             return self.query().map(Action::Query);
         }
         let first = self.parser.peek_token();
-        match self.parser.parse_one_of_keywords(&[EXPLAIN, DESCRIBE, DESC, SHOW, USE, SET, CREATE, INSERT, DROP, COPY])
+        match self
+            .parser
+            .parse_one_of_keywords(&[EXPLAIN, DESCRIBE, DESC, SHOW, USE, SET, CREATE, INSERT, ALTER, DROP, COPY])
         {
             Some(EXPLAIN) => Ok(Action::Explain { analyze: self.has(&[ANALYZE]), query: self.query()? }),
             Some(DESCRIBE | DESC) if self.is_at_query(0) => self.query().map(Action::Describe),
@@ -166,6 +185,14 @@ impl Reader {
                 self.insert_into_function().map(Action::Export)
             }
             Some(INSERT) => self.insert().map(Action::Insert),
+            Some(ALTER) if self.has(&[TABLE]) => {
+                Ok(Action::Alter { name: self.name()?, alteration: self.alteration()? })
+            }
+            Some(ALTER) => self.expected("TABLE"),
+            Some(DROP) if self.has_schema_word() => {
+                let (if_exists, name) = (self.has(&[IF, EXISTS]), self.name()?);
+                Ok(Action::DropSchema { name, if_exists, cascades: !self.has(&[RESTRICT]) && self.has(&[CASCADE]) })
+            }
             Some(DROP) => match self.parser.parse_one_of_keywords(&[TABLE, VIEW]) {
                 Some(kind) => {
                     Ok(Action::Drop { is_view: kind == VIEW, if_exists: self.has(&[IF, EXISTS]), name: self.name()? })
@@ -174,7 +201,8 @@ impl Reader {
             },
             Some(COPY) => self.copy().map(Action::Export),
             _ => {
-                let known = ["SELECT", "WITH", "EXPLAIN", "DESCRIBE", "SHOW", "CREATE", "INSERT", "DROP", "COPY"];
+                let known =
+                    ["SELECT", "WITH", "EXPLAIN", "DESCRIBE", "SHOW", "CREATE", "INSERT", "ALTER", "DROP", "COPY"];
                 Err(unsupported(format!("A statement that starts with {first}")).suggest(&first.to_string(), known))
             }
         }
@@ -202,12 +230,15 @@ impl Reader {
     }
 
     fn create(&mut self) -> Result<Action> {
-        if ["SCHEMA", "NAMESPACE", "DATABASE"].iter().any(|word| self.has_word(word)) {
+        if self.has_schema_word() {
             return Ok(Action::CreateSchema { if_not_exists: self.has(&[IF, NOT, EXISTS]), name: self.name()? });
         }
         let (or_replace, is_temporary) = (self.has(&[OR, REPLACE]), self.has(&[TEMP]) || self.has(&[TEMPORARY]));
         if self.has(&[VIEW]) {
             let (if_not_exists, name) = (self.has(&[IF, NOT, EXISTS]), self.name()?);
+            if self.is_at_bracket() {
+                self.view_columns = self.list(|reader| Ok(super::quote_name(&reader.word()?)))?;
+            }
             self.parser.expect_keyword(AS)?;
             self.view_start = self.here();
             return Ok(Action::CreateView(CreateView {
@@ -222,92 +253,6 @@ impl Reader {
         if !self.has(&[TABLE]) {
             return self.expected("TABLE, SCHEMA or VIEW");
         }
-        let mut table = CreateTable {
-            or_replace,
-            is_temporary,
-            if_not_exists: self.has(&[IF, NOT, EXISTS]),
-            name: self.name()?,
-            ..CreateTable::default()
-        };
-        if self.parser.peek_token_ref().token == Token::LParen {
-            table.columns = self.list(Self::column)?;
-        }
-        loop {
-            if self.has(&[PARTITIONED, BY]) || self.has(&[PARTITION, BY]) {
-                table.partition_by.extend(self.list(Self::partition_field)?);
-            } else if self.has(&[TBLPROPERTIES]) {
-                table.properties.extend(self.list(Self::property)?);
-            } else if self.has(&[LOCATION]) {
-                table.location = Some(self.text()?);
-            } else if !(self.has(&[USING, ICEBERG])) {
-                break;
-            }
-        }
-        match (self.has(&[AS]), table.columns.is_empty()) {
-            (true, _) => table.query = Some(self.query()?),
-            (false, true) => return self.expected("a list of columns, or AS and a query"),
-            (false, false) => {}
-        }
-        Ok(Action::CreateTable(Box::new(table)))
-    }
-
-    fn column(&mut self) -> Result<ColumnDefinition> {
-        let (name, data_type) = (self.parser.parse_identifier()?, self.parser.parse_data_type()?);
-        Ok(ColumnDefinition { name, data_type, is_required: !self.has(&[NULL]) && self.has(&[NOT, NULL]) })
-    }
-
-    fn property(&mut self) -> Result<(String, String)> {
-        let key = self.text()?;
-        self.parser.expect_token(&Token::Eq)?;
-        Ok((key, self.text()?))
-    }
-
-    /// `column`, `day(column)`, or `bucket(16, column)` with its arguments in either order.
-    fn partition_field(&mut self) -> Result<(String, Transform)> {
-        let dotted = |name: Name| name.into_iter().map(|part| part.value).collect::<Vec<_>>().join(".");
-        let (start, first) = (self.here(), dotted(self.name()?));
-        if self.parser.peek_token_ref().token != Token::LParen {
-            return Ok((first, Transform::Identity));
-        }
-        let (mut numbers, mut columns) = (Vec::new(), Vec::new());
-        self.list(|reader| {
-            match reader.parser.peek_token_ref().token {
-                Token::Number(..) => {
-                    numbers.push(i32::try_from(reader.parser.parse_literal_uint()?).unwrap_or(0) as u32)
-                }
-                _ => columns.push(dotted(reader.name()?)),
-            }
-            Ok(())
-        })?;
-        let transform = match (first.to_lowercase().trim_end_matches('s'), &numbers[..], columns.len()) {
-            ("identity", [], 1) => Transform::Identity,
-            ("year", [], 1) => Transform::Year,
-            ("month", [], 1) => Transform::Month,
-            ("day", [], 1) => Transform::Day,
-            ("hour", [], 1) => Transform::Hour,
-            ("void", [], 1) => Transform::Void,
-            ("bucket", &[count @ (1..)], 1) => Transform::Bucket(count),
-            ("truncate", &[width @ (1..)], 1) => Transform::Truncate(width),
-            _ => {
-                let error = ErrorKind::Invalid.error(format!("{first}(…) is not a partition transform"));
-                return Err(error
-                    .hint("Use year(c), month(c), day(c), hour(c), bucket(n, c) or truncate(n, c).")
-                    .at(start));
-            }
-        };
-        Ok((columns.remove(0), transform))
-    }
-
-    fn insert(&mut self) -> Result<Insert> {
-        if !self.has(&[INTO]) {
-            return Err(
-                unsupported(format!("INSERT {}", self.parser.peek_token_ref())).hint("INSERT INTO appends rows.")
-            );
-        }
-        self.has(&[TABLE]);
-        let name = self.name()?;
-        let has_columns = self.parser.peek_token_ref().token == Token::LParen && !self.is_at_query(0);
-        let columns = if has_columns { self.list(|reader| Ok(reader.parser.parse_identifier()?))? } else { Vec::new() };
-        Ok(Insert { name, by_name: !has_columns && self.has(&[BY, NAME]), columns, query: self.query()? })
+        Ok(Action::CreateTable(Box::new(self.create_table(or_replace, is_temporary)?)))
     }
 }

@@ -5,7 +5,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArgOperator, Ident, Query, Value};
 use super::parse::Reader;
-use super::statement::Export;
+use super::statement::{Export, OldPartitions};
 use super::tokens::is_word;
 use super::{select_all, unsupported};
 use crate::error::Result;
@@ -19,7 +19,14 @@ fn option(name: &str, value: String) -> FunctionArg {
 }
 
 pub(super) fn to_file(query: Box<Query>, arguments: Vec<FunctionArg>) -> Export {
-    Export { query, function: "file".into(), arguments, partition_by: Vec::new(), replaces: true, overwrites: false }
+    Export {
+        query,
+        function: "file".into(),
+        arguments,
+        partition_by: Vec::new(),
+        replaces: true,
+        old_partitions: OldPartitions::Refuse,
+    }
 }
 
 /// Removes a closing `INTO OUTFILE 'path' [TRUNCATE] [COMPRESSION 'name'] [FORMAT name]`.
@@ -65,10 +72,17 @@ impl Reader {
 
     fn copy_option(&mut self, export: &mut Export) -> Result<()> {
         let (start, name) = (self.here(), self.word()?.to_lowercase());
-        let mut flag = || self.parser.parse_one_of_keywords(&[TRUE, FALSE]) != Some(FALSE);
+        let mut flag = || match self.parser.peek_token_ref().token {
+            Token::Comma | Token::RParen => true,
+            _ => !["false", "0", "'false'", "off"]
+                .contains(&self.parser.next_token().to_string().to_lowercase().as_str()),
+        };
         match name.as_str() {
             "header" => export.arguments.push(option(&name, flag().to_string())),
-            "overwrite" | "overwrite_or_ignore" => export.overwrites = flag(),
+            "array" => export.arguments.push(option("format", if flag() { "json" } else { "jsonl" }.into())),
+            "overwrite" | "overwrite_or_ignore" if !flag() => export.replaces = false,
+            "overwrite" => export.old_partitions = OldPartitions::Remove,
+            "overwrite_or_ignore" => export.old_partitions = OldPartitions::KeepOthers,
             "partition_by" => export.partition_by = self.columns()?,
             "format" | "compression" | "codec" | "delimiter" | "delim" | "sep" | "connection" => {
                 export.arguments.push(option(&name, self.word()?))
@@ -82,10 +96,8 @@ impl Reader {
         Ok(())
     }
 
-    /// One name, or several in brackets.
     fn columns(&mut self) -> Result<Vec<Ident>> {
-        let column = |reader: &mut Self| Ok(reader.parser.parse_identifier()?);
-        if self.parser.peek_token_ref().token == Token::LParen { self.list(column) } else { Ok(vec![column(self)?]) }
+        self.one_or_list(|reader| Ok(reader.parser.parse_identifier()?))
     }
 
     pub fn insert_into_function(&mut self) -> Result<Export> {

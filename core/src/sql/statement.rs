@@ -1,9 +1,9 @@
 //! The statements that Lakelens runs. A clause that has no place here is a syntax error.
 
-use ::iceberg::spec::Transform;
 use datafusion::sql::sqlparser::tokenizer::Location;
 
 use super::ast::{DataType, Expr, FunctionArg, Ident, Query};
+use crate::iceberg::write::Layout;
 
 /// The dotted parts of a name.
 pub(crate) type Name = Vec<Ident>;
@@ -30,6 +30,8 @@ pub(crate) enum Action {
     CreateView(CreateView),
     Insert(Insert),
     Drop { name: Name, if_exists: bool, is_view: bool },
+    DropSchema { name: Name, if_exists: bool, cascades: bool },
+    Alter { name: Name, alteration: Alteration },
     Export(Export),
 }
 
@@ -66,9 +68,8 @@ pub(crate) struct CreateTable {
     pub or_replace: bool,
     pub if_not_exists: bool,
     pub columns: Vec<ColumnDefinition>,
-    pub partition_by: Vec<(String, Transform)>,
-    pub location: Option<String>,
-    pub properties: Vec<(String, String)>,
+    /// All but its columns.
+    pub layout: Layout,
     pub query: Option<Box<Query>>,
 }
 
@@ -84,7 +85,29 @@ pub(crate) struct Insert {
     pub name: Name,
     pub columns: Vec<Ident>,
     pub by_name: bool,
+    pub overwrites: bool,
     pub query: Box<Query>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Alteration {
+    Columns(Vec<(Name, ColumnEdit)>),
+    Properties { set: Vec<(String, String)>, unset: Vec<String> },
+    RollBack(i64),
+    Undo(i64),
+}
+
+impl Alteration {
+    pub fn column_edits(&self) -> &[(Name, ColumnEdit)] {
+        if let Self::Columns(edits) = self { edits } else { &[] }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum ColumnEdit {
+    Add { data_type: DataType, if_not_exists: bool },
+    Rename(String),
+    Drop { if_exists: bool },
 }
 
 #[derive(Clone, Debug)]
@@ -107,6 +130,14 @@ pub(crate) struct Export {
     pub partition_by: Vec<Ident>,
     /// Whether one file may take the place of another.
     pub replaces: bool,
-    /// Whether partitions may take the place of those in the folder.
-    pub overwrites: bool,
+    pub old_partitions: OldPartitions,
+}
+
+/// What becomes of the partitions that a folder holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OldPartitions {
+    Refuse,
+    Remove,
+    /// Only those that get new rows are replaced.
+    KeepOthers,
 }

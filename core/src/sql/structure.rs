@@ -8,14 +8,15 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::iceberg::types::{UTC, uuid_field};
+use crate::iceberg::types::uuid_field;
 
 const MAX_DEPTH: usize = 32;
 
-pub(crate) fn parse_structure(text: &str) -> Result<Fields> {
+/// `clock` is the zone of a `timestamptz` that names none.
+pub(crate) fn parse_structure(text: &str, clock: &str) -> Result<Fields> {
     let parse = || -> Result<_> {
         let mut parser = Parser::new(&ClickHouseDialect {}).try_with_sql(text)?;
-        let fields = columns(&mut parser, 0)?;
+        let fields = columns(&mut parser, clock, 0)?;
         parser.expect_token(&Token::EOF)?;
         Ok(fields)
     };
@@ -26,20 +27,20 @@ pub(crate) fn parse_structure(text: &str) -> Result<Fields> {
     })
 }
 
-fn columns(parser: &mut Parser, depth: usize) -> Result<Fields> {
+fn columns(parser: &mut Parser, clock: &str, depth: usize) -> Result<Fields> {
     let mut fields: Vec<Field> = Vec::new();
     while fields.is_empty() || parser.consume_token(&Token::Comma) {
         let name = parser.parse_identifier()?.value;
         if fields.iter().any(|field| *field.name() == name) {
             return Err(ErrorKind::Invalid.error(format!("it has {name} twice")));
         }
-        fields.push(typed(parser, depth)?.with_name(name));
+        fields.push(typed(parser, clock, depth)?.with_name(name));
     }
     Ok(fields.into())
 }
 
 /// A nameless field of the type that comes next.
-fn typed(parser: &mut Parser, depth: usize) -> Result<Field> {
+fn typed(parser: &mut Parser, clock: &str, depth: usize) -> Result<Field> {
     use DataType::*;
     if depth > MAX_DEPTH {
         return Err(ErrorKind::Invalid.error(format!("its types are nested more than {MAX_DEPTH} deep")));
@@ -48,12 +49,15 @@ fn typed(parser: &mut Parser, depth: usize) -> Result<Field> {
     let (name, has_arguments) = (typed_name.to_lowercase(), parser.consume_token(&Token::LParen));
     let field = |data_type| Field::new("", data_type, true);
     let mut found = match name.as_str() {
-        "nullable" | "lowcardinality" if has_arguments => typed(parser, depth + 1)?,
-        "array" | "list" if has_arguments => field(List(Arc::new(typed(parser, depth + 1)?.with_name("item")))),
-        "tuple" | "struct" if has_arguments => field(Struct(columns(parser, depth + 1)?)),
+        "nullable" | "lowcardinality" if has_arguments => typed(parser, clock, depth + 1)?,
+        "array" | "list" if has_arguments => field(List(Arc::new(typed(parser, clock, depth + 1)?.with_name("item")))),
+        "tuple" | "struct" if has_arguments => field(Struct(columns(parser, clock, depth + 1)?)),
         "map" if has_arguments => {
-            let (key, _, value) =
-                (typed(parser, depth + 1)?, parser.expect_token(&Token::Comma)?, typed(parser, depth + 1)?);
+            let (key, _, value) = (
+                typed(parser, clock, depth + 1)?,
+                parser.expect_token(&Token::Comma)?,
+                typed(parser, clock, depth + 1)?,
+            );
             Field::new_map(
                 "",
                 "entries",
@@ -75,7 +79,7 @@ fn typed(parser: &mut Parser, depth: usize) -> Result<Field> {
             let zone = arguments
                 .iter()
                 .find_map(|token| if let Token::SingleQuotedString(zone) = token { Some(zone.as_str()) } else { None });
-            match scalar(&name, &numbers, zone)? {
+            match scalar(&name, &numbers, zone.or((name == "timestamptz").then_some(clock)))? {
                 Some(data_type) => field(data_type),
                 None if name == "uuid" => uuid_field(""),
                 None => return Err(ErrorKind::Unsupported.error(format!("there is no type {typed_name}"))),
@@ -126,7 +130,7 @@ fn scalar(name: &str, numbers: &[u8], zone: Option<&str>) -> Result<Option<DataT
         ("datetime" | "datetime64" | "timestamp" | "timestamptz", _) => {
             zone.map(crate::config::check_time_zone).transpose()?;
             let unit = if numbers.first() > Some(&6) { TimeUnit::Nanosecond } else { TimeUnit::Microsecond };
-            Timestamp(unit, zone.or((name == "timestamptz").then_some(UTC)).map(Into::into))
+            Timestamp(unit, zone.map(Into::into))
         }
         _ => return Ok(None),
     }))

@@ -10,6 +10,8 @@ use aws_config::provider_config::ProviderConfig;
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
 use aws_credential_types::provider::error::CredentialsError;
+use aws_smithy_http_client::Connector;
+use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use aws_types::os_shim_internal::{Env, Fs};
 use aws_types::region::Region;
@@ -17,11 +19,13 @@ use object_store::CredentialProvider;
 use object_store::aws::AwsCredential;
 use tokio::sync::Mutex;
 
+use super::RemoteSigner;
+use super::vended::{self, Vended, renewal_time};
 use crate::error::{ErrorKind, Result, root_cause};
 use crate::secret::Secret;
 
 pub(crate) const DEFAULT_REGION: &str = "us-east-1";
-const RENEW_MARGIN: Duration = Duration::from_secs(120);
+pub(super) const TOKEN_HEADER: &str = "x-amz-security-token";
 /// Keys without an expiry are read again now and then, since the user may rewrite their file.
 const REREAD_AFTER: Duration = Duration::from_secs(300);
 
@@ -33,6 +37,8 @@ pub(crate) enum AwsKeys {
         secret: Secret,
         token: Option<Secret>,
     },
+    Vended(Arc<Vended>),
+    Remote(Box<dyn RemoteSigner>),
     /// The standard chain, or one profile of it.
     Chain {
         profile: Option<String>,
@@ -48,7 +54,10 @@ impl AwsKeys {
     /// `None` when the chain has no keys to offer, which is enough for a public bucket.
     pub async fn find(&self) -> Result<Option<AwsCredential>> {
         match self {
-            Self::Unsigned => Ok(None),
+            Self::Unsigned | Self::Remote(_) => Ok(None),
+            Self::Vended(vended) => {
+                vended::aws_keys(&*vended.current().await?).map(Some).ok_or_else(vended::no_longer_lent)
+            }
             Self::Fixed { id, secret, token } => Ok(Some(AwsCredential {
                 key_id: id.clone(),
                 secret_key: secret.expose().to_owned(),
@@ -60,7 +69,7 @@ impl AwsKeys {
                 if found.as_ref().is_none_or(|(_, renew_at)| *renew_at <= now) {
                     let keys = ask_chain(profile.as_deref()).await?;
                     let expiry = keys.as_ref().and_then(Credentials::expiry);
-                    *found = Some((keys, expiry.map_or(now + REREAD_AFTER, |expiry| expiry - RENEW_MARGIN)));
+                    *found = Some((keys, expiry.map_or(now + REREAD_AFTER, renewal_time)));
                 }
                 Ok(found.as_ref().and_then(|(keys, _)| keys.as_ref()).map(|keys| AwsCredential {
                     key_id: keys.access_key_id().to_owned(),
@@ -69,6 +78,29 @@ impl AwsKeys {
                 }))
             }
         }
+    }
+
+    /// Called when a request with these headers was refused. Returns whether there are now other keys than it had.
+    pub async fn renew_after_refusal(&self, sent: &http::HeaderMap) -> Result<bool> {
+        let header = |name| sent.get(name).and_then(|value| value.to_str().ok());
+        let were_sent = |id: &str, token: Option<&str>| {
+            header("authorization").is_some_and(|text| text.contains(&format!("={id}/")))
+                && header(TOKEN_HEADER) == token
+        };
+        match self {
+            Self::Vended(vended) => {
+                let is_stale = |held: &_| {
+                    vended::aws_keys(held).is_some_and(|keys| were_sent(&keys.key_id, keys.token.as_deref()))
+                };
+                vended.renewed_if(is_stale).await?;
+            }
+            Self::Chain { found, .. } => {
+                let is_stale = |keys: &Credentials| were_sent(keys.access_key_id(), keys.session_token());
+                found.lock().await.take_if(|(keys, _)| keys.as_ref().is_some_and(is_stale));
+            }
+            _ => return Ok(false),
+        }
+        Ok(self.find().await?.is_some_and(|keys| !were_sent(&keys.key_id, keys.token.as_deref())))
     }
 
     pub async fn require(&self) -> Result<AwsCredential> {
@@ -85,18 +117,18 @@ impl CredentialProvider for AwsKeys {
     type Credential = AwsCredential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
-        let keys = self
-            .require()
-            .await
-            .map_err(|error| object_store::Error::Generic { store: "S3", source: Box::new(error) })?;
-        Ok(Arc::new(keys))
+        self.require().await.map(Arc::new).map_err(vended::for_store)
     }
 }
 
 async fn ask_chain(profile: Option<&str>) -> Result<Option<Credentials>> {
     let region =
         Region::new(configured_region(profile.unwrap_or_default()).await.unwrap_or_else(|| DEFAULT_REGION.into()));
-    let http = aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring)).build_https();
+    let http = aws_smithy_http_client::Builder::new().build_with_connector_fn(|settings, components| {
+        let mut builder = Connector::builder().proxy_config(ProxyConfig::from_env());
+        builder.set_connector_settings(settings.cloned()).set_sleep_impl(components.and_then(|all| all.sleep_impl()));
+        builder.tls_provider(Provider::Rustls(CryptoMode::Ring)).build()
+    });
     let config = ProviderConfig::without_region().with_region(Some(region.clone())).with_http_client(http);
     let answer = match profile {
         // A chosen profile must win over keys in the environment, which the chain tries first.
@@ -156,6 +188,12 @@ pub(crate) async fn configured_region(profile: &str) -> Option<String> {
     } else {
         files.and_then(|files| Some(files.get_profile(profile)?.get("region")?.to_owned())).or_else(from_environment)
     }
+}
+
+/// Other hosts under `amazonaws.com` belong to its customers.
+pub(super) fn is_s3_host(host: &str) -> bool {
+    host.strip_suffix(".amazonaws.com")
+        .is_some_and(|name| name == "s3" || name.starts_with("s3.") && name.matches('.').count() == 1)
 }
 
 pub(crate) fn configured_endpoint() -> Option<String> {

@@ -24,7 +24,7 @@ pub(crate) struct ImmutableFile<'a> {
 impl Storage {
     /// `identity` must differ between any two files that could hold different bytes.
     pub fn immutable(&self, location: String, identity: String) -> ImmutableFile<'_> {
-        let is_remote = matches!(Location::parse(&location), Ok(Location::S3 { .. }));
+        let is_remote = matches!(Location::parse(&location), Ok(Location::Object { .. }));
         ImmutableFile {
             cached_as: self.cache.as_ref().filter(|_| is_remote).map(|cache| (cache, identity)),
             storage: self,

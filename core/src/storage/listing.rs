@@ -5,7 +5,7 @@ use std::fs::Metadata;
 use futures::TryStreamExt;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
-use super::{Location, Storage, failed, s3};
+use super::{Location, Storage, failed, stores};
 use crate::error::{Error, Result};
 use crate::runtime;
 
@@ -53,17 +53,22 @@ impl Storage {
                 })
                 .await
             }
-            Location::S3 { key, .. } if key.is_empty() || key.ends_with('/') => Ok(None),
-            Location::S3 { bucket, key } => {
+            Location::Object { key, .. } if key.is_empty() || key.ends_with('/') => Ok(None),
+            Location::Object { bucket, key } => {
                 let root = root_of(location, key);
-                let request = |store: s3::Store, path| async move {
+                let request = |store: stores::Store, path| async move {
                     match store.head(&path).await {
                         Err(object_store::Error::NotFound { .. }) => Ok(None),
                         // Some servers answer for a folder as for an empty file.
-                        found => Ok(Some(Entry::in_bucket(&root, found?)).filter(|entry| entry.size > Some(0))),
+                        Ok(empty)
+                            if empty.size == 0 && matches!(store.list(Some(&path)).try_next().await, Ok(Some(_))) =>
+                        {
+                            Ok(None)
+                        }
+                        found => Ok(Some(Entry::in_bucket(&root, found?))),
                     }
                 };
-                self.s3.request(bucket, key, request).await
+                self.stores.request(bucket, key, request).await
             }
             Location::Web(_) => Ok(Some(Entry::unsized_at(location.into()))),
         };
@@ -102,9 +107,9 @@ impl Storage {
                 })
                 .await
             }
-            Location::S3 { bucket, key } => {
+            Location::Object { bucket, key } => {
                 let root = root_of(folder, key);
-                let request = move |store: s3::Store, path| async move {
+                let request = move |store: stores::Store, path| async move {
                     let objects = if depth == 1 {
                         store.list_with_delimiter(Some(&path)).await?.objects
                     } else {
@@ -112,7 +117,7 @@ impl Storage {
                     };
                     Ok(objects.into_iter().map(|object| Entry::in_bucket(&root, object)).collect())
                 };
-                self.s3.request(bucket, key, request).await
+                self.stores.request(bucket, key, request).await
             }
             Location::Web(_) => Err(Location::web_refusal()),
         };
@@ -136,14 +141,14 @@ impl Storage {
                 })
                 .await
             }
-            Location::S3 { bucket, key } => {
-                let request = |store: s3::Store, path| async move {
+            Location::Object { bucket, key } => {
+                let request = |store: stores::Store, path| async move {
                     let listing = store.list_with_delimiter(Some(&path)).await?;
                     let files = listing.objects.iter().map(|object| &object.location).filter(|file| **file != path);
                     let name = |path: &object_store::path::Path| path.filename().map(str::to_owned);
                     Ok((listing.common_prefixes.iter().filter_map(name).collect(), files.filter_map(name).collect()))
                 };
-                self.s3.request(bucket, key, request).await
+                self.stores.request(bucket, key, request).await
             }
             Location::Web(_) => Err(Location::web_refusal()),
         };

@@ -1,14 +1,17 @@
-//! Reads and writes files on disk or on S3, and counts the traffic.
+//! Reads and writes files on disk or in an object store, and counts the traffic.
 
 pub(crate) mod aws;
-mod control_keys;
+
 mod disk_cache;
 pub(crate) mod http;
 mod immutable;
 mod listing;
 mod location;
-mod s3;
+mod stores;
 mod stream;
+mod transport;
+mod upload;
+mod vended;
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -22,9 +25,9 @@ pub(crate) use immutable::ImmutableFile;
 pub(crate) use listing::Entry;
 pub(crate) use location::Location;
 use object_store::{GetOptions, GetRange, ObjectStoreExt};
-pub(crate) use s3::{S3, S3Settings};
-use tempfile::TempPath;
-use tokio::io::AsyncWriteExt;
+pub(crate) use stores::{StoreSettings, Stores};
+pub(crate) use transport::RemoteSigner;
+pub(crate) use vended::{Properties, Vended, aws_keys as vended_aws_keys};
 
 use crate::config::Replacement;
 use crate::error::{Error, ErrorKind, Result};
@@ -50,7 +53,7 @@ impl Chunk {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Storage {
-    s3: Arc<S3>,
+    stores: Arc<Stores>,
     meter: Arc<Meter>,
     cache: Option<Arc<DiskCache>>,
     /// The ETag that a remote file must have.
@@ -58,13 +61,13 @@ pub(crate) struct Storage {
 }
 
 impl Storage {
-    pub fn new(s3: Arc<S3>, meter: Arc<Meter>, cache: Option<Arc<DiskCache>>) -> Self {
-        Self { s3, meter, cache, version: None }
+    pub fn new(stores: Arc<Stores>, meter: Arc<Meter>, cache: Option<Arc<DiskCache>>) -> Self {
+        Self { stores, meter, cache, version: None }
     }
 
     /// Tells apart files that have the same location on different servers.
     pub fn endpoint(&self) -> &str {
-        self.s3.endpoint()
+        self.stores.endpoint()
     }
 
     pub async fn read(&self, location: &str) -> Result<Bytes> {
@@ -89,13 +92,18 @@ impl Storage {
         let chunk = match Location::parse(location)? {
             Location::Web(_) => Err(Location::web_refusal()),
             Location::Disk(path) => runtime::blocking(move || read_from_disk(&path, range)).await,
-            Location::S3 { bucket, key } => {
-                let options = GetOptions::new().with_range(range).with_if_match(self.version.clone());
-                let request = |store: s3::Store, path| async move {
+            Location::Object { bucket, key } => {
+                let mut options = GetOptions::new().with_range(range).with_if_match(self.version.clone());
+                let is_azure = location::Cloud::of(bucket) == Some(location::Cloud::Azure);
+                let request = move |store: stores::Store, path| async move {
+                    // Azure cannot count from the end of a file.
+                    if let Some(GetRange::Suffix(length)) = options.range.clone().filter(|_| is_azure) {
+                        options.range = Some(GetRange::Offset(store.head(&path).await?.size.saturating_sub(length)));
+                    }
                     let answer = store.get_opts(&path, options).await?;
                     Ok(Chunk { offset: answer.range.start, bytes: answer.bytes().await? })
                 };
-                self.s3.request(bucket, key, request).await
+                self.stores.request(bucket, key, request).await
             }
         };
         let chunk = chunk.map_err(failed("read", location))?;
@@ -108,38 +116,10 @@ impl Storage {
         let written = match Location::parse(location)? {
             Location::Web(_) => Err(Location::web_refusal()),
             Location::Disk(path) => runtime::blocking(move || write_to_disk(&path, &mut &bytes[..])).await,
-            Location::S3 { bucket, key } => {
-                self.s3
+            Location::Object { bucket, key } => {
+                self.stores
                     .request(bucket, key, |store, path| async move { store.put(&path, bytes.into()).await.map(drop) })
                     .await
-            }
-        };
-        written.map_err(failed("write", location))
-    }
-
-    /// Streams a finished scratch file to its place.
-    pub async fn upload(&self, source: TempPath, location: &str) -> Result<()> {
-        self.meter.requests.add(1);
-        let mut file = File::open(&source)?;
-        let written = match Location::parse(location)? {
-            Location::Web(_) => Err(Location::web_refusal()),
-            Location::Disk(path) => runtime::blocking(move || write_to_disk(&path, &mut file)).await,
-            Location::S3 { bucket, key } => {
-                let request = |store, path| async move {
-                    let mut writer = object_store::buffered::BufWriter::new(store, path).with_max_concurrency(4);
-                    let mut reader = tokio::io::BufReader::with_capacity(1 << 20, tokio::fs::File::from_std(file));
-                    let copied = async {
-                        tokio::io::copy_buf(&mut reader, &mut writer).await?;
-                        writer.shutdown().await
-                    };
-                    copied.await.map_err(|error| {
-                        error.downcast().unwrap_or_else(|error| object_store::Error::Generic {
-                            store: "S3",
-                            source: Box::new(error),
-                        })
-                    })
-                };
-                self.s3.request(bucket, key, request).await
             }
         };
         written.map_err(failed("write", location))
@@ -149,8 +129,8 @@ impl Storage {
         match Location::parse(location)? {
             Location::Web(_) => Err(Location::web_refusal()),
             Location::Disk(path) => runtime::blocking(move || Ok(std::fs::remove_file(path)?)).await,
-            Location::S3 { bucket, key } => {
-                self.s3.request(bucket, key, |store, path| async move { store.delete(&path).await }).await
+            Location::Object { bucket, key } => {
+                self.stores.request(bucket, key, |store, path| async move { store.delete(&path).await }).await
             }
         }
     }

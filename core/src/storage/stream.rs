@@ -32,7 +32,7 @@ impl Storage {
                 let file = std::fs::File::open(path).map_err(|error| failed("read", &entry.location)(error.into()))?;
                 return Ok(Box::new(Metered(file, self.clone())));
             }
-            Location::S3 { .. } => self.clone().parts(entry.location.clone(), entry.size.unwrap_or(0)),
+            Location::Object { .. } => self.clone().parts(entry.location.clone(), entry.size.unwrap_or(0)),
             Location::Web(url) => runtime::io().block_on(self.clone().download(url.to_owned()))?,
         };
         Ok(Box::new(Parts { parts, current: Bytes::new() }))

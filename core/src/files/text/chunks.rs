@@ -44,6 +44,21 @@ impl Chunk {
         })
     }
 
+    /// Returns how many there were.
+    pub fn remove_undecodable_lines(&mut self) -> u64 {
+        if self.text().is_ok() {
+            return 0;
+        }
+        let is_valid = |line: &&[u8]| {
+            self.encoding.unwrap_or(UTF_8).decode_without_bom_handling_and_without_replacement(line).is_some()
+        };
+        let (good, bad): (Vec<_>, Vec<_>) =
+            self.bytes.split_inclusive(|byte| *byte == self.newline).partition(is_valid);
+        let count = bad.len() as u64;
+        self.bytes = good.concat();
+        count
+    }
+
     /// Names the line that follows `before`, which is the start of the chunk's text.
     pub fn place(&self, before: &[u8]) -> String {
         format!("line {} of {}", self.first_line + memchr_iter(self.newline, before).count() as u64, self.input.name)
@@ -126,11 +141,12 @@ impl Chunks {
             // The first line with other bytes decides, so that a later bad byte is an error and not a garbled file.
             let rest = &bytes[Encoding::ascii_valid_up_to(bytes)..];
             let line = &rest[..memchr(*newline, rest).map_or(rest.len(), |end| end + 1)];
-            *encoding = Some(if std::str::from_utf8(line).is_err_and(|error| error.error_len().is_some()) {
-                legacy_encoding(bytes)
-            } else {
-                UTF_8
-            });
+            *encoding =
+                Some(if std::str::from_utf8(line).is_err_and(|error| error.error_len().is_some() || self.is_at_end) {
+                    legacy_encoding(bytes)
+                } else {
+                    UTF_8
+                });
         }
         Ok(())
     }
@@ -176,6 +192,11 @@ impl Chunks {
 }
 
 fn legacy_encoding(bytes: &[u8]) -> &'static Encoding {
+    // From a few letters the detector cannot tell one alphabet from another.
+    const MIN_EVIDENCE: usize = 8;
+    if bytes.iter().filter(|byte| !byte.is_ascii()).count() < MIN_EVIDENCE {
+        return encoding_rs::WINDOWS_1252;
+    }
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(bytes, false);
     detector.guess(None, Utf8Detection::Deny)

@@ -7,8 +7,8 @@ use arrow::array::{
     StructArray, UInt64Array, new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
+use arrow::compute::cast_with_options;
 use arrow::compute::kernels::cast_utils::parse_decimal;
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Decimal128Type, TimeUnit};
 
 use super::moment::{self, ISO, Moment};
@@ -17,6 +17,7 @@ use super::reading::Reading;
 use super::shape::{boolean, is_null_marker};
 use crate::error::Result;
 use crate::files::needs::Need;
+use crate::iceberg::cast::STRICT;
 use crate::iceberg::types::{is_uuid, parse_uuids};
 
 #[derive(Clone, Copy)]
@@ -67,6 +68,11 @@ impl Texts {
     pub fn push(&mut self, text: &str) {
         self.bytes.extend_from_slice(text.as_bytes());
         self.offsets.push(self.bytes.len() as i32);
+    }
+
+    fn truncate(&mut self, count: usize) {
+        self.offsets.truncate(count + 1);
+        self.bytes.truncate(self.offsets[self.offsets.len() - 1] as usize);
     }
 
     fn finish(self, nulls: Option<arrow::buffer::NullBuffer>) -> Result<ArrayRef> {
@@ -132,12 +138,38 @@ impl<'a> Decoder<'a> {
         }
     }
 
+    /// Takes back what was added after the first `rows`.
+    pub fn truncate(&mut self, rows: usize) {
+        self.nulls.truncate(rows);
+        let kept = |offsets: &mut Vec<i32>| {
+            offsets.truncate(rows + 1);
+            offsets[offsets.len() - 1] as usize
+        };
+        match &mut self.values {
+            Values::Longs(_, values) => values.truncate(rows),
+            Values::Doubles(values) => values.truncate(rows),
+            Values::Decimals { values, .. } => values.truncate(rows),
+            Values::Text(texts) => texts.truncate(rows),
+            Values::Struct { fields, .. } => fields.iter_mut().flatten().for_each(|field| field.truncate(rows)),
+            Values::List { offsets, item } => item.truncate(kept(offsets)),
+            Values::Map { offsets, keys, value } => {
+                keys.truncate(kept(offsets));
+                value.truncate(kept(offsets));
+            }
+        }
+    }
+
     /// `None` if the type cannot hold the value as it is. Nothing is added then.
     #[inline]
     pub fn push_plain(&mut self, text: &str) -> Option<()> {
         let reading = self.reading;
         let numeral = || Numeral::of(text).filter(|numeral| reading.is_declared || !numeral.is_code);
         match &mut self.values {
+            Values::Text(_)
+                if reading.is_declared && is_uuid(&reading.field) && uuid::Uuid::try_parse(text).is_err() =>
+            {
+                return None;
+            }
             Values::Text(texts) => (!reading.is_open || is_null_marker(text)).then(|| texts.push(text))?,
             Values::Longs(Scalar::Integer { min, max }, values) => {
                 // A declared integer may have been written as `3.0`.
@@ -147,7 +179,10 @@ impl<'a> Decoder<'a> {
             }
             Values::Longs(scalar, values) => values.push(scalar.parse(text, reading)?),
             Values::Doubles(values) => values.push(match numeral() {
-                Some(numeral) => numeral.double(text).filter(|_| reading.is_declared || numeral.fits_double(text))?,
+                Some(numeral) => numeral.double(text).filter(|value| match reading.is_declared {
+                    true => (*value as f32).is_finite() || reading.field.data_type() == &DataType::Float64,
+                    false => numeral.fits_double(text),
+                })?,
                 None => numeral::non_finite(text)?,
             }),
             Values::Decimals { precision, scale, values } => {
@@ -179,6 +214,7 @@ impl<'a> Decoder<'a> {
                 self.push_null();
                 Some(())
             }
+            text if self.reading.is_unsettled && text.contains(',') => None,
             text if is_number => self.push_plain(&numeral::plain(text, self.reading.has_decimal_comma)?),
             text => self.push_plain(text),
         })
@@ -220,7 +256,7 @@ impl<'a> Decoder<'a> {
                 Arc::new(MapArray::try_new(entries, OffsetBuffer::new(offsets.into()), pairs, nulls, false)?)
             }
         };
-        Ok(cast_with_options(&built, field.data_type(), &CastOptions { safe: false, ..CastOptions::default() })?)
+        Ok(cast_with_options(&built, field.data_type(), &STRICT)?)
     }
 }
 

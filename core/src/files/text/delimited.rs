@@ -5,26 +5,28 @@ use std::ops::ControlFlow;
 use super::chunks::Chunk;
 use super::decoder::{Decoder, Values};
 use super::layout::Layout;
+use super::reading::Reading;
 use super::records::{Field, Records};
 use super::shape::{Members, Shape};
 use super::{Fault, Outcome, json};
 use crate::error::Result;
-use crate::files::{Format, ReadOptions, place_of};
+use crate::files::{Format, ReadOptions, Request, place_among};
 
-/// Calls `take` with each row's fields, and where in `text` the row starts. Returns the rows taken and those skipped.
+/// Calls `take` with each row's fields, and where in `text` the row starts. Returns the numbers of rows, of bad lines and of empty rows.
 fn each_row<'a>(
     chunk: &Chunk,
     text: &'a str,
     layout: &Layout,
     options: &ReadOptions,
     mut take: impl FnMut(&[Field<'a>], usize) -> ControlFlow<Fault>,
-) -> Outcome<(usize, u64)> {
+) -> Outcome<(usize, u64, u64)> {
+    let mut empty = 0;
     let (mut records, mut fields, width) = (Records::new(text, layout.dialect), Vec::new(), layout.names.len());
     let (mut above, mut rows, mut skipped) =
         (if chunk.is_first { layout.skipped + usize::from(layout.has_header) } else { 0 }, 0, 0);
     loop {
         let start = records.at;
-        let Some(outcome) = records.next(&mut fields) else { return Ok((rows, skipped)) };
+        let Some(outcome) = records.next(&mut fields) else { return Ok((rows, skipped, empty)) };
         let is_empty = |field: &Field| field.raw.trim_ascii().is_empty();
         let problem = match outcome {
             _ if above > 0 => {
@@ -33,7 +35,10 @@ fn each_row<'a>(
             }
             Err(problem) => problem.to_owned(),
             // With one column, an empty line is how NULL is written.
-            Ok(()) if fields.iter().all(is_empty) && (width > 1 || fields.len() > 1) => continue,
+            Ok(()) if fields.iter().all(is_empty) && (width > 1 || fields.len() > 1) => {
+                empty += u64::from(fields.len() > 1);
+                continue;
+            }
             Ok(())
                 if fields.len() == width
                     || (fields.len() > width && fields[width..].iter().all(is_empty))
@@ -53,6 +58,8 @@ fn each_row<'a>(
         if !options.skips_bad_lines {
             let padding = if fields.len() < width && outcome.is_ok() {
                 " null_padding => true fills short ones with NULL."
+            } else if outcome.is_err() {
+                " quote => '' reads quotes as text, and escape => '\\' reads \\\" as a quote."
             } else {
                 ""
             };
@@ -75,7 +82,7 @@ fn is_null(field: &Field, options: &ReadOptions) -> bool {
 pub(super) fn observe(chunk: &Chunk, layout: &Layout, options: &ReadOptions) -> Result<(Members, usize)> {
     let (text, mut shapes) = (chunk.text()?, vec![Shape::Unknown; layout.names.len()]);
     let quotes_mean_text = chunk.input.format == Format::Xlsx;
-    let (rows, _) = each_row(chunk, &text, layout, options, |fields, start| {
+    let (rows, ..) = each_row(chunk, &text, layout, options, |fields, start| {
         for (shape, field) in shapes.iter_mut().zip(fields).filter(|(_, field)| !is_null(field, options)) {
             match quotes_mean_text {
                 true if field.is_quoted && !super::shape::is_null_marker(field.raw) => *shape = Shape::Text,
@@ -100,17 +107,24 @@ pub(super) fn observe(chunk: &Chunk, layout: &Layout, options: &ReadOptions) -> 
 pub(super) fn decode(
     chunk: &Chunk,
     layout: &Layout,
-    options: &ReadOptions,
+    request: &Request,
+    readings: &[Reading],
     columns: &mut [Option<Decoder>],
 ) -> Outcome<(usize, u64)> {
     let (text, names) = (chunk.text()?, layout.names.iter().map(String::as_str));
     let mut wanted: Vec<_> = columns
         .iter_mut()
         .flatten()
-        .map(|decoder| (place_of(decoder.reading.field.name(), names.clone()), decoder))
+        .map(|decoder| {
+            (
+                place_among(&decoder.reading.key, readings.iter().map(|reading| reading.key.as_str()), names.clone()),
+                decoder,
+            )
+        })
         .collect();
     let quotes_mean_text = chunk.input.format == Format::Xlsx;
-    each_row(chunk, &text, layout, options, |fields, start| {
+    let (options, mut rows) = (&request.options, 0);
+    let (read, bad, empty) = each_row(chunk, &text, layout, options, |fields, start| {
         for (place, decoder) in &mut wanted {
             let Some(field) = place.map(|place| fields[place]).filter(|field| !is_null(field, options)) else {
                 decoder.push_null();
@@ -131,10 +145,22 @@ pub(super) fn decode(
                 }
                 _ => decoder.push_written(&value),
             };
-            if pushed.is_none() {
-                return ControlFlow::Break(Fault::misfit(chunk, &text.as_bytes()[..start], decoder.reading, &value));
+            match pushed {
+                Some(()) => {}
+                None if options.skips_bad_lines && decoder.reading.is_declared => {
+                    wanted.iter_mut().for_each(|(_, decoder)| decoder.truncate(rows));
+                    return ControlFlow::Continue(());
+                }
+                None => {
+                    return ControlFlow::Break(Fault::misfit(chunk, &text.as_bytes()[..start], decoder.reading, &value));
+                }
             }
         }
+        rows += 1;
         ControlFlow::Continue(())
-    })
+    })?;
+    if empty > 0 {
+        request.meter.note("Skipped rows in which every field is empty".into());
+    }
+    Ok((rows, bad + (read - rows) as u64))
 }

@@ -67,7 +67,7 @@ fn each_row<'r>(
         let mut parser = Parser::new(line);
         line.trim().is_empty() || parser.jiter.next_skip().and_then(|()| parser.jiter.finish()).is_ok()
     };
-    let skipped = if options.skips_bad_lines && !is_sequence(text) {
+    let skipped = if options.skips_bad_lines && !is_sequence(text) && !text.lines().any(|line| line.trim() == "{") {
         text.lines().filter(|line| !is_whole(line)).count()
     } else {
         0
@@ -84,8 +84,9 @@ fn each_row<'r>(
             Ok(()) => rows += 1,
             Err(Stop::Syntax(error)) => {
                 // A row that is cut short shows only at the start of the next line.
-                let is_cut =
-                    text.get(before.len()..error.index).is_some_and(|row| row.trim_ascii_end().lines().count() == 1);
+                let is_cut = text
+                    .get(before.len()..error.index)
+                    .is_some_and(|row| row.trim_ascii_end().lines().skip(1).all(|line| line.starts_with('{')));
                 let before = if is_cut { before } else { &text.as_bytes()[..error.index.min(text.len())] };
                 return Err(chunk
                     .bad_line(before, format!("it is not valid JSON ({})", error.error_type))
@@ -111,8 +112,12 @@ fn each_row<'r>(
 
 fn is_sequence(text: &str) -> bool {
     let (mut parser, end) = (Parser::new(text), text.trim_ascii_end().len());
-    while parser.jiter.current_index() < end && parser.jiter.next_skip().is_ok() {}
-    parser.jiter.finish().is_ok()
+    while parser.jiter.current_index() < end {
+        if parser.jiter.next_skip().is_err() {
+            return false;
+        }
+    }
+    true
 }
 
 /// Returns the number of rows too.
@@ -206,7 +211,7 @@ pub(super) fn decode<'r>(
     takes_new_keys: bool,
 ) -> Outcome<(usize, u64)> {
     let (mut row, value) = (0, readings.iter().position(|reading| reading.field.name() == VALUE));
-    each_row(chunk, &chunk.text()?, options, |parser, peek| {
+    let take = |parser: &mut Parser, peek, columns: &mut [Option<Decoder<'r>>], row| {
         match (peek, value.and_then(|place| columns[place].as_mut())) {
             (Peek::Object, _) => decode_members(parser, readings, columns, row, takes_new_keys)?,
             (_, Some(decoder)) => decode_value(parser, peek, decoder)?,
@@ -216,10 +221,22 @@ pub(super) fn decode<'r>(
             }
             (_, None) => parser.jiter.known_skip(peek)?,
         }
-        row += 1;
+        Ok(())
+    };
+    let (read, bad) = each_row(chunk, &chunk.text()?, options, |parser, peek| {
+        let start = options.skips_bad_lines.then(|| parser.jiter.clone());
+        match (take(parser, peek, columns, row), start) {
+            (Err(Stop::Misfit(reading, _)), Some(start)) if reading.is_declared => {
+                columns.iter_mut().flatten().for_each(|column| column.truncate(row));
+                parser.jiter = start;
+                parser.jiter.known_skip(peek)?;
+            }
+            (outcome, _) => row += outcome.map(|()| 1)?,
+        }
         fill(columns, row);
         Ok(())
-    })
+    })?;
+    Ok((row, bad + (read - row) as u64))
 }
 
 #[inline]
@@ -236,9 +253,10 @@ fn decode_members<'r>(
     takes_new_keys: bool,
 ) -> Result<(), Stop<'r>> {
     // Keys nearly always come in the same order, so the search starts after the last one.
-    let find = |key: &[u8], from: usize| {
-        (from..readings.len()).chain(0..from).find(|place| readings[*place].field.name().as_bytes() == key)
+    let exact = |key: &[u8], from: usize| {
+        (from..readings.len()).chain(0..from).find(|place| readings[*place].key.as_bytes() == key)
     };
+    let find = |raw: &[u8], from: usize| exact(raw, from).or_else(|| exact(unescaped(raw)?.as_bytes(), 0));
     let (mut from, mut next) = (0, parser.jiter.next_object_bytes()?.map(|key| find(key, 0)));
     while let Some(place) = next {
         let peek = parser.jiter.peek()?;
@@ -254,6 +272,11 @@ fn decode_members<'r>(
         next = parser.jiter.next_key_bytes()?.map(|key| find(key, from));
     }
     Ok(())
+}
+
+#[inline]
+fn unescaped(key: &[u8]) -> Option<String> {
+    key.contains(&b'\\').then(|| serde_json::from_slice(&[b"\"", key, b"\""].concat()).ok())?
 }
 
 fn decode_value<'r>(parser: &mut Parser, peek: Peek, decoder: &mut Decoder<'r>) -> Result<(), Stop<'r>> {

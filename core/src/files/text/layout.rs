@@ -117,8 +117,20 @@ fn likely_delimiters(text: &str, usual: u8) -> Vec<u8> {
     let is_plain = present.iter().all(|delimiter| top.contains(delimiter) == (*delimiter == usual));
     let sniffed =
         (present.len() > 1 && !is_plain).then(|| csv_nose::Sniffer::new().sniff_bytes(start.as_bytes()).ok()).flatten();
+    let is_in_number = |at: usize| {
+        at > 0
+            && start
+                .as_bytes()
+                .get(at - 1..=at + 1)
+                .is_some_and(|near| near[0].is_ascii_digit() && near[2].is_ascii_digit())
+    };
+    let has_decimal_commas = start.match_indices(',').all(|(at, _)| is_in_number(at));
     present.sort_by_key(|delimiter| {
-        (Some(*delimiter) != sniffed.as_ref().map(|found| found.dialect.delimiter), *delimiter != usual)
+        (
+            has_decimal_commas && *delimiter == b',',
+            Some(*delimiter) != sniffed.as_ref().map(|found| found.dialect.delimiter),
+            *delimiter != usual,
+        )
     });
     present
 }
@@ -130,10 +142,16 @@ impl Sample {
         let is_spaced = delimiter != b'\t'
             && line.split(char::from(delimiter)).skip(1).all(|rest| rest.starts_with(' '))
             && line.contains(char::from(delimiter));
-        let quote = options.quote.unwrap_or(Some(b'"'));
-        let usual = Dialect { delimiter, quote, escape: options.escape.or(quote).unwrap_or(0), is_spaced };
-        let backslash =
-            (options.escape.is_none() && text.contains("\\\"")).then_some(Dialect { escape: b'\\', ..usual });
+        let quote = options.quote.unwrap_or(Some(b'"').filter(|_| !options.has_backslashes));
+        let usual = Dialect {
+            delimiter,
+            quote,
+            escape: options.escape.or(quote).unwrap_or(0),
+            is_spaced,
+            has_backslashes: options.has_backslashes,
+        };
+        let backslash = (options.escape.is_none() && quote.is_some() && text.contains("\\\""))
+            .then_some(Dialect { escape: b'\\', ..usual });
         let unquoted = (options.quote.is_none() && delimiter == b'\t').then_some(Dialect { quote: None, ..usual });
         let mut samples = [Some(usual), backslash, unquoted]
             .into_iter()
@@ -193,7 +211,23 @@ impl Sample {
         let has_titles = width > 1
             && is_sure(&self.rows[candidate..])
             && (has_typed_column(&self.rows[candidate + 1..]) || !self.rows[..candidate].iter().any(could_be_header));
-        options.skip.unwrap_or(if has_titles { candidate } else { blank })
+        // Above columns of numbers or dates, a header stands out even from titles that are nearly as full.
+        let is_short =
+            |row: &Row| is_title(row) || row[0].starts_with('#') || (filled(row) <= 2 && row[row.len() - 1].is_empty());
+        let farther = self.rows.iter().take(MAX_TITLE_RECORDS).take_while(|row| is_short(row)).count();
+        let stated =
+            usize::from(self.rows.first().and_then(|row| row.first()).is_some_and(|cell| cell.starts_with("sep=")));
+        options.skip.unwrap_or(match has_titles {
+            _ if width > 1
+                && is_sure(&self.rows[farther..])
+                && has_typed_column(&self.rows[farther + 1..])
+                && filled(&self.rows[farther]) == fullest =>
+            {
+                farther
+            }
+            true => candidate,
+            false => blank.max(stated),
+        })
     }
 }
 
@@ -235,7 +269,9 @@ fn is_header(rows: &[Row]) -> bool {
         !cell.trim().is_empty() && (!is_word(cell) || column(rest, place).any(|below| below == cell))
     };
     let is_repeated = rest.contains(top);
-    typed.iter().any(|place| is_misfit(place) && is_word(&top[*place]))
+    typed
+        .iter()
+        .any(|place| is_misfit(place) && (is_word(&top[*place]) || matches!(shape_of([&top[*place]]), Shape::Time(..))))
         || heads_years
         || is_repeated && top.iter().all(is_word)
         || !top.iter().enumerate().any(is_like_data)

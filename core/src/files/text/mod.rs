@@ -56,7 +56,11 @@ impl Fault {
         let problem = format!(
             "{value} does not fit {}, whose type is {}",
             field.name(),
-            if reading.is_declared { field.data_type().to_string() } else { column_type_name(field) }
+            if field.data_type().is_integer() && reading.is_declared {
+                field.data_type().to_string()
+            } else {
+                column_type_name(field)
+            }
         );
         Self { error: chunk.bad_line(before, problem), is_misfit: !reading.is_declared }
     }
@@ -79,12 +83,19 @@ struct Part {
     chunk: Chunk,
     layout: Option<Arc<Layout>>,
     is_last: bool,
+    bad_lines: u64,
 }
 
 impl Part {
-    fn note(&self) -> Option<String> {
-        let titles = self.layout.as_ref().map(|layout| layout.titles).filter(|titles| *titles > 0)?;
-        Some(format!("Skipped {} above the table in {}", counted(titles as u64, "line"), self.chunk.input.name))
+    fn notes(&self, options: &ReadOptions) -> impl Iterator<Item = String> {
+        let name = &self.chunk.input.name;
+        let titles =
+            self.layout.as_ref().map(|layout| layout.titles).filter(|titles| *titles > 0 && options.skip.is_none());
+        let guessed =
+            self.chunk.encoding.filter(|encoding| *encoding != encoding_rs::UTF_8 && options.encoding.is_none());
+        let titles =
+            titles.map(|titles| format!("Skipped {} above the table in {name}", counted(titles as u64, "line")));
+        titles.into_iter().chain(guessed.map(|encoding| format!("Read {name} as {}", encoding.name())))
     }
 }
 
@@ -117,8 +128,9 @@ fn parts(
             (None, Some(documents)) => documents.cut(bytes, is_last),
             (None, None) => Ok(memchr::memrchr(newline, bytes).map(|last| last + 1)),
         };
-        while let Some(chunk) = chunks.next(&mut cut)? {
-            emit(Part { chunk, layout: layout.clone(), is_last: chunks.is_at_end })?;
+        while let Some(mut chunk) = chunks.next(&mut cut)? {
+            let bad_lines = if request.options.skips_bad_lines { chunk.remove_undecodable_lines() } else { 0 };
+            emit(Part { chunk, bad_lines, layout: layout.clone(), is_last: chunks.is_at_end })?;
             if is_sample {
                 break;
             }
@@ -140,21 +152,17 @@ pub(crate) struct TextFiles {
 impl TextFiles {
     pub(super) async fn open(inputs: &[Arc<Input>], request: &Arc<Request>) -> Result<Arc<Self>> {
         let (survey, options) = (survey::survey(inputs, request).await?, &request.options);
-        survey
-            .notes
-            .iter()
-            .filter(|_| options.skip.is_none())
-            .take(3)
-            .for_each(|note| request.meter.note(note.clone()));
+        survey.notes.iter().take(3).for_each(|note| request.meter.note(note.clone()));
         let (found, has_semicolons) =
             (&survey.columns.all, survey.layout.as_ref().is_some_and(|layout| layout.dialect.delimiter == b';'));
         let setting = Setting::new(options, &survey.columns, !survey.is_whole, has_semicolons);
         let reading = |(place, declared): (Option<usize>, Option<_>)| {
-            let (name, shape) = place.map_or(("", &Shape::Unknown), |place| (&found[place].0, &found[place].1));
-            let name = declared
-                .as_ref()
-                .filter(|_| options.structure.is_some())
-                .map_or(name, |field: &arrow::datatypes::FieldRef| field.name());
+            let own_name = declared.as_ref().map_or("", |field: &arrow::datatypes::FieldRef| field.name());
+            let (name, shape) = place.map_or((own_name, &Shape::Unknown), |place| (&found[place].0, &found[place].1));
+            // A type for some columns does not rename them, as a structure does.
+            let declared = declared.clone().map(|field| {
+                if options.structure.is_some() { field } else { Arc::new((*field).clone().with_name(name)) }
+            });
             setting.reading(name, shape, declared.as_ref(), true)
         };
         let columns = options
@@ -190,9 +198,14 @@ impl TextFiles {
         let could_have_more = self.survey.layout.is_none() || !self.survey.has_every_file;
         let is_missing =
             error.message.starts_with("There is no column") || error.message.contains("not found in struct");
+        // A plain mistake in the query should not wait for a look at every row of a huge file.
+        let may_be_text = self.inputs.iter().map(|input| input.stored_bytes()).sum::<u64>()
+            <= super::provider::QUICKLY_SURVEYED_BYTES
+            && ["cast", "coerce", "argument"].iter().any(|word| error.message.to_lowercase().contains(word));
         let is_mistyped = || {
             self.readings.iter().any(|reading| {
-                reading.has_open_parts() && self.request.words.contains(&reading.field.name().to_lowercase())
+                (reading.has_open_parts() || (may_be_text && !reading.field.data_type().is_string()))
+                    && self.request.words.contains(&reading.field.name().to_lowercase())
             })
         };
         self.has_guessed_wrong.load(Relaxed)
@@ -253,12 +266,12 @@ impl TextFiles {
             Some(layout) if takes_new_columns && chunk.is_first && layout.names.iter().any(is_new) => {
                 Err(Fault { error: chunk.bad_line(&[], "it has a column that earlier files lack"), is_misfit: true })
             }
-            Some(layout) => delimited::decode(chunk, layout, options, &mut columns),
+            Some(layout) => delimited::decode(chunk, layout, &self.request, &self.readings, &mut columns),
             None => json::decode(chunk, options, &self.readings, &mut columns, takes_new_columns),
         };
         let (rows, skipped) = decoded
             .inspect_err(|fault| _ = self.has_guessed_wrong.fetch_or(fault.is_misfit && self.is_guess(), Relaxed))?;
-        self.request.meter.lines_skipped.add(skipped);
+        self.request.meter.lines_skipped.add(skipped + part.bad_lines);
         let columns = columns.into_iter().flatten().map(Decoder::finish).collect::<Result<_>>();
         with_rows(
             Arc::clone(schema),

@@ -92,7 +92,12 @@ impl Numeral {
         if self.whole_digits < 10 {
             is_short()
         } else {
-            self.double(plain).is_some_and(|value| significant(&value.to_string()) == significant(plain))
+            // Where two last digits are equally near, printers differ in which they take.
+            let printed = |value: f64| [value.to_string(), format!("{value:.0$}", self.scale)];
+            is_short()
+                && self
+                    .double(plain)
+                    .is_some_and(|value| printed(value).iter().any(|text| significant(text) == significant(plain)))
         }
     }
 }

@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use super::moment::ISO;
 use super::shape::{Digits, Doubt, Members, Shape, Times};
 use crate::error::{Error, ErrorKind};
-use crate::files::ReadOptions;
+use crate::files::{ReadOptions, place_of};
 use crate::iceberg::types::UTC;
 
 /// An object with more keys than this is a dictionary, and stays JSON text.
@@ -16,11 +16,15 @@ pub(super) const MAX_MEMBERS: usize = 500;
 #[derive(Clone, Debug)]
 pub(super) struct Reading {
     pub field: FieldRef,
+    /// Its name in the files, whose case may differ.
+    pub key: String,
     /// A declared type also takes what would have kept an inferred one text, such as `007`.
     pub is_declared: bool,
     /// No value has shown the type, so the first real one proves the guess wrong.
     pub is_open: bool,
     pub has_decimal_comma: bool,
+    /// No number so far has shown what a comma means.
+    pub is_unsettled: bool,
     pub date_pattern: String,
     /// The fields of a struct, the item of a list, or the value of a map.
     pub children: Vec<Reading>,
@@ -95,13 +99,18 @@ impl<'a> Setting<'a> {
         };
         let (data_type, children) =
             self.nested(declared.map_or(inferred, |field| field.data_type().clone()), shape, declared.is_some());
-        let field = Field::new(name, data_type, true)
+        let field = Field::new(declared.map_or(name, |field| field.name()), data_type, true)
             .with_metadata(declared.map(|field| field.metadata().clone()).unwrap_or_default());
         let is_shapeless = matches!(shape, Shape::Unknown | Shape::Markers { .. })
             || matches!(shape, Shape::Struct(members) if members.all.is_empty());
         Reading {
             doubt: doubt.filter(|_| !field.data_type().is_string()),
             field: Arc::new(field),
+            key: name.into(),
+            is_unsettled: self.is_guess
+                && self.has_decimal_comma.is_none()
+                && !is_declared
+                && matches!(shape, Shape::Number([Some(_), Some(_)], _)),
             is_declared,
             is_open: self.is_guess && is_shapeless && !is_declared,
             has_decimal_comma,
@@ -118,8 +127,14 @@ impl<'a> Setting<'a> {
             _ => (&[][..], &Shape::Unknown),
         };
         let declared_child = |field: &FieldRef| {
-            let shape = members.iter().find(|(name, _)| name == field.name()).map_or(item, |(_, shape)| shape);
-            self.reading(field.name(), shape, Some(field), false)
+            let found =
+                place_of(field.name(), members.iter().map(|(name, _)| name.as_str())).map(|place| &members[place]);
+            self.reading(
+                found.map_or(field.name(), |(name, _)| name),
+                found.map_or(item, |(_, shape)| shape),
+                Some(field),
+                false,
+            )
         };
         let children: Vec<_> = match (&data_type, is_declared) {
             (DataType::Struct(fields), true) => fields.iter().map(declared_child).collect(),
@@ -152,6 +167,7 @@ impl Reading {
 /// `None` when no number type holds every digit.
 fn number_type(digits: Digits) -> Option<DataType> {
     match digits {
+        Digits { needs_double: true, outgrows_double: true, .. } => None,
         Digits { needs_double: true, .. } | Digits { has_fraction: true, outgrows_double: false, .. } => {
             Some(DataType::Float64)
         }

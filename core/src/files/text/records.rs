@@ -12,6 +12,8 @@ pub(super) struct Dialect {
     pub escape: u8,
     /// Whether a space follows each delimiter.
     pub is_spaced: bool,
+    /// As in ClickHouse's TabSeparated, where `\t` is a tab.
+    pub has_backslashes: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,7 +27,7 @@ impl Dialect {
     #[inline]
     pub fn text<'a>(&self, field: Field<'a>) -> Cow<'a, str> {
         if !field.has_escapes {
-            return field.raw.into();
+            return if self.has_backslashes { without_backslashes(field.raw) } else { field.raw.into() };
         }
         let (mut text, mut characters) = (String::with_capacity(field.raw.len()), field.raw.chars().peekable());
         while let Some(character) = characters.next() {
@@ -68,6 +70,26 @@ impl Dialect {
             };
         }
     }
+}
+
+fn without_backslashes(raw: &str) -> Cow<'_, str> {
+    if !raw.contains('\\') {
+        return raw.into();
+    }
+    let mut characters = raw.chars();
+    let next = || match characters.next()? {
+        '\\' => Some(characters.next().map_or('\\', |letter| match letter {
+            't' => '\t',
+            'n' => '\n',
+            'r' => '\r',
+            'b' => '\u{8}',
+            'f' => '\u{c}',
+            '0' => '\0',
+            other => other,
+        })),
+        plain => Some(plain),
+    };
+    std::iter::from_fn(next).collect()
 }
 
 pub(super) struct Records<'a> {
@@ -160,7 +182,7 @@ mod tests {
             let mut writer = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(Vec::new());
             rows.iter().for_each(|row| writer.write_record(row).unwrap());
             let text = String::from_utf8(writer.into_inner().unwrap()).unwrap();
-            let dialect = Dialect { delimiter: b',', quote: Some(b'"'), escape: b'"', is_spaced: false };
+            let dialect = Dialect { delimiter: b',', quote: Some(b'"'), escape: b'"', is_spaced: false, has_backslashes: false };
             let end = dialect.last_record_end(&text.as_bytes()[..cut.index(text.len())], b'\n').unwrap_or(0);
             let (mut found, mut fields) = (Vec::new(), Vec::new());
             for mut records in [&text[..end], &text[end..]].map(|part| Records::new(part, dialect)) {

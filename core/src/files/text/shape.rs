@@ -86,7 +86,8 @@ impl Members {
 
 impl Digits {
     fn of(text: &str, has_decimal_comma: bool) -> Option<Self> {
-        let plain = numeral::plain(text, has_decimal_comma)?;
+        let is_address = has_decimal_comma && text.parse::<std::net::Ipv4Addr>().is_ok();
+        let plain = numeral::plain(text, has_decimal_comma).filter(|_| !is_address)?;
         let numeral = Numeral::of(&plain)
             .filter(|numeral| !numeral.is_code && (!numeral.has_exponent || numeral.double(&plain).is_some()))?;
         Some(Self {

@@ -72,7 +72,7 @@ pub(super) async fn survey(inputs: &[Arc<Input>], request: &Arc<Request>) -> Res
         let mut observed = opened.buffered(at_once).flatten().map_ok(observe).try_buffered(runtime::cores() + 1);
         while let Some((part, (columns, rows))) = observed.try_next().await? {
             survey.is_whole &= request.is_thorough || part.is_last;
-            survey.add(&part, columns, rows);
+            survey.add(&part, columns, rows, &request.options);
         }
     }
     survey.is_whole &= survey.has_every_file;
@@ -98,12 +98,12 @@ pub(super) async fn survey(inputs: &[Arc<Input>], request: &Arc<Request>) -> Res
 }
 
 impl Survey {
-    fn add(&mut self, part: &Part, mut columns: Members, rows: usize) {
+    fn add(&mut self, part: &Part, mut columns: Members, rows: usize, options: &crate::files::ReadOptions) {
         if self.bytes == 0 {
             (self.layout, self.encoding) = (part.layout.clone(), part.chunk.encoding);
         }
         if part.chunk.is_first {
-            self.notes.extend(part.note());
+            self.notes.extend(part.notes(options));
         }
         // Headers that differ only in case name one column, unless one file has both.
         let names: Vec<_> = columns.all.iter().map(|(name, _)| name.clone()).collect();

@@ -7,9 +7,9 @@ mod unify;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, new_null_array};
-use arrow::compute::CastOptions;
-use arrow::datatypes::{Fields, Schema, SchemaRef};
-use datafusion::common::nested_struct::cast_column;
+
+use arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
+
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use datafusion::physical_expr::PhysicalExpr;
 use futures::{StreamExt, TryStreamExt};
@@ -17,8 +17,10 @@ use futures::{StreamExt, TryStreamExt};
 use super::exec::with_rows;
 use super::input::Input;
 use super::needs::Need;
-use super::{Format, Piece, Pieces, Request, place_of};
-use crate::error::{Error, Result};
+use super::{Format, Piece, Pieces, Request, place_among};
+use crate::error::{ErrorKind, Result};
+use crate::iceberg::cast::{Loss, checked_cast};
+use crate::naming::unique;
 use crate::runtime;
 
 const SCHEMAS_IN_FLIGHT: usize = 64;
@@ -50,10 +52,13 @@ impl TypedFiles {
                     None
                 };
                 let schema = match &footer {
-                    Some(footer) => Arc::clone(footer.schema()),
+                    Some(footer) => parquet::schema(footer),
                     None => streamed::schema(Arc::clone(&input)).await?,
                 };
-                Ok(Arc::new(TypedFile { input, schema, footer }))
+                let mut taken = std::collections::HashSet::new();
+                let named =
+                    schema.fields().iter().map(|field| (**field).clone().with_name(unique(field.name(), &mut taken)));
+                Ok(Arc::new(TypedFile { input, schema: Arc::new(Schema::new(named.collect::<Fields>())), footer }))
             })
         };
         let files: Vec<_> =
@@ -98,35 +103,48 @@ impl TypedFiles {
         Box::new(move |index| {
             let (file, wanted) = (Arc::clone(&this.files[index]), Arc::clone(&wanted));
             let names = file.schema.fields().iter().map(|field| field.name().as_str());
-            let mut roots: Vec<_> =
-                wanted.fields().iter().filter_map(|field| place_of(field.name(), names.clone())).collect();
+            let all = this.fields.iter().map(|field| field.name().as_str());
+            let places: Vec<_> =
+                wanted.fields().iter().map(|field| place_among(field.name(), all.clone(), names.clone())).collect();
+            let mut roots: Vec<_> = places.iter().copied().flatten().collect();
             roots.sort_unstable();
             roots.dedup();
+            // Avro is always decoded whole.
+            let in_batch = |place: Option<usize>| {
+                if file.input.format == Format::Avro { place } else { roots.binary_search(&place?).ok() }
+            };
+            let places: Arc<[_]> = places.into_iter().map(in_batch).collect();
             let pieces = match &file.footer {
                 Some(footer) => parquet::pieces(&file.input, footer, roots, skipper.as_deref(), &this.request),
                 None => streamed::pieces(Arc::clone(&file.input), roots, Arc::clone(&this.request.meter)),
             };
             let conformed = move |piece: Piece| {
-                let (file, wanted) = (Arc::clone(&file), Arc::clone(&wanted));
-                Box::new(piece.map(move |batch| conform(&batch?, &wanted, &file.input.name))) as Piece
+                let (file, wanted, places) = (Arc::clone(&file), Arc::clone(&wanted), Arc::clone(&places));
+                Box::new(piece.map(move |batch| conform(&batch?, &wanted, &places, &file.input.name))) as Piece
             };
             pieces.map_ok(conformed).boxed()
         })
     }
 }
 
-fn conform(batch: &RecordBatch, wanted: &SchemaRef, file: &str) -> Result<RecordBatch> {
-    let (names, strict) = (
-        batch.schema_ref().fields().iter().map(|field| field.name().as_str()),
-        CastOptions { safe: false, ..CastOptions::default() },
-    );
-    let column = |field: &arrow::datatypes::FieldRef| match place_of(field.name(), names.clone())
-        .map(|place| batch.column(place))
-    {
+/// `places` says where in `batch` each wanted column is.
+fn conform(batch: &RecordBatch, wanted: &SchemaRef, places: &[Option<usize>], file: &str) -> Result<RecordBatch> {
+    let on_loss = |loss: Loss| match loss {
+        Loss::Precision(given, stored) => Err(ErrorKind::Invalid
+            .error(format!("{given} would become {stored}"))
+            .hint("Give the column a type that holds it.")),
+        // Only a declared type leaves fields out.
+        Loss::Field(_) => Ok(()),
+    };
+    let column = |(field, place): (&FieldRef, &Option<usize>)| match place.map(|place| batch.column(place)) {
         None => Ok(new_null_array(field.data_type(), batch.num_rows())),
         Some(same) if same.data_type() == field.data_type() => Ok(Arc::clone(same)),
-        Some(other) => cast_column(other, field.data_type(), &strict)
-            .map_err(|error| Error::from(error).context(format!("Column {} of {file}", field.name()))),
+        Some(other) => checked_cast(other, field, &on_loss)
+            .map_err(|error| error.context(format!("Column {} of {file}", field.name()))),
     };
-    with_rows(Arc::clone(wanted), wanted.fields().iter().map(column).collect::<Result<_>>()?, batch.num_rows())
+    with_rows(
+        Arc::clone(wanted),
+        wanted.fields().iter().zip(places).map(column).collect::<Result<_>>()?,
+        batch.num_rows(),
+    )
 }

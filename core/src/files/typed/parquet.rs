@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Fields, Schema, SchemaRef};
 use datafusion::datasource::physical_plan::parquet::{ParquetAccessPlan, ParquetFileMetrics, RowGroupAccessPlanFilter};
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderMetadata;
+use datafusion::parquet::basic::LogicalType;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use futures::StreamExt;
@@ -13,6 +14,7 @@ use crate::error::{Result, decoding};
 use crate::files::input::Input;
 use crate::files::{Piece, Pieces, Request};
 use crate::iceberg::parquet::{self, TAIL_BYTES};
+use crate::iceberg::types::uuid_field;
 use crate::runtime::{self, Memory};
 use crate::storage::Chunk;
 
@@ -40,6 +42,21 @@ pub(super) async fn footer(input: &Arc<Input>, memory: &Memory) -> Result<Arc<Ar
         Some(key) => memory.cache(key, footer, size),
         None => Arc::new(footer),
     })
+}
+
+/// The decoder takes a UUID for plain bytes.
+pub(super) fn schema(footer: &ArrowReaderMetadata) -> SchemaRef {
+    let stored = footer
+        .parquet_schema()
+        .root_schema()
+        .get_fields()
+        .iter()
+        .map(|column| column.get_basic_info().logical_type_ref());
+    let fields = footer.schema().fields().iter().zip(stored).map(|(field, logical)| match logical {
+        Some(LogicalType::Uuid) => Arc::new(uuid_field(field.name())),
+        _ => Arc::clone(field),
+    });
+    Arc::new(Schema::new(fields.collect::<Fields>()))
 }
 
 /// Tests row groups by their statistics. Those of floats leave out NaN, so they prove nothing.

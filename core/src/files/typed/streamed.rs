@@ -9,6 +9,8 @@ use arrow::ipc::reader::{FileReader, StreamReader};
 use bytes::Bytes;
 use orc_rust::ArrowReaderBuilder;
 use orc_rust::projection::ProjectionMask;
+use orc_rust::schema::TimestampPrecision;
+use orc_rust::statistics::TypeStatistics;
 
 use crate::error::{Result, decoding};
 use crate::files::input::{Cursor, Input};
@@ -71,7 +73,12 @@ fn batches(input: &Arc<Input>, roots: Option<Vec<usize>>) -> Result<Box<dyn Reco
             )
         };
         let projection = roots.map_or_else(ProjectionMask::all, columns);
-        return Ok(Box::new(builder.with_projection(projection).build()));
+        // Nanoseconds reach only from 1677 to 2262, and 9999 is a common stand-in for "never".
+        let is_far = builder.file_metadata().column_file_statistics().iter().any(|column| {
+            matches!(column.type_statistics(), Some(TypeStatistics::Timestamp { min_utc, max_utc, .. }) if [min_utc, max_utc].iter().any(|ms| ms.checked_mul(1_000_000).is_none()))
+        });
+        let precision = if is_far { TimestampPrecision::Microsecond } else { TimestampPrecision::Nanosecond };
+        return Ok(Box::new(builder.with_timestamp_precision(precision).with_projection(projection).build()));
     }
     let (mut stream, mut magic) = (input.reader(None)?, [0; 6]);
     stream.read_exact(&mut magic)?;

@@ -7,7 +7,7 @@ use datafusion::logical_expr::type_coercion::binary::type_union_coercion;
 
 use crate::error::{ErrorKind, Result};
 use crate::files::place_of;
-use crate::iceberg::types::{UTC, column_type_name, is_uuid};
+use crate::iceberg::types::{UTC, UUID_TYPE, column_type_name, is_uuid};
 
 pub(super) fn columns<'a>(files: impl Iterator<Item = (&'a str, &'a Fields)>) -> Result<Fields> {
     let mut all = Fields::empty();
@@ -52,8 +52,21 @@ fn widened(known: &FieldRef, new: &FieldRef) -> Option<FieldRef> {
         // Neither says which clock the other's times are on.
         (DataType::Timestamp(_, a), DataType::Timestamp(_, b)) if a != b => return None,
         (DataType::Timestamp(a, zone), DataType::Timestamp(b, _)) => DataType::Timestamp(*a.max(b), zone.clone()),
+        (DataType::Date32, time @ DataType::Timestamp(_, None))
+        | (time @ DataType::Timestamp(_, None), DataType::Date32) => time.clone(),
+        (DataType::Null, _) => return Some(Arc::new(Field::clone(new).with_name(known.name()))),
+        (_, DataType::Null) => return Some(Arc::clone(known)),
+        (DataType::Utf8, other) | (other, DataType::Utf8) if other.is_primitive() || *other == DataType::Boolean => {
+            DataType::Utf8
+        }
         (a, b) if a.is_numeric() && b.is_numeric() && (a.is_floating() || b.is_floating()) => DataType::Float64,
-        (a, b) => type_union_coercion(a, b)?,
+        (a, b) if a.is_numeric() && b.is_numeric() || matches!((a, b), (DataType::Map(..), DataType::Map(..))) => {
+            type_union_coercion(a, b)?
+        }
+        (DataType::Time32(_) | DataType::Time64(_), DataType::Time32(_) | DataType::Time64(_)) => {
+            DataType::Time64(arrow::datatypes::TimeUnit::Nanosecond)
+        }
+        _ => return None,
     };
     Some(Arc::new(Field::new(known.name(), data_type, true)))
 }
@@ -61,8 +74,13 @@ fn widened(known: &FieldRef, new: &FieldRef) -> Option<FieldRef> {
 /// In the few types that the engine is best at, nullable, and without the writer's annotations.
 fn plain(field: &FieldRef) -> FieldRef {
     let data_type = match field.data_type() {
-        _ if is_uuid(field) => return Arc::new(crate::iceberg::types::uuid_field(field.name())),
-        DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
+        _ if is_uuid(field)
+            || (field.data_type() == &UUID_TYPE
+                && field.metadata().get("logicalType").is_some_and(|name| name == "uuid")) =>
+        {
+            return Arc::new(crate::iceberg::types::uuid_field(field.name()));
+        }
+        DataType::Utf8View | DataType::LargeUtf8 | DataType::Union(..) => DataType::Utf8,
         DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
         DataType::Float16 => DataType::Float32,
         DataType::Date64 => DataType::Date32,

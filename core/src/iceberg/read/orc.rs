@@ -68,13 +68,8 @@ pub(super) fn batches(file: Bytes, roots: &[usize]) -> Result<Batches> {
 }
 
 fn with_wide_timestamps(field: &Field) -> Field {
-    let child = |field: &Arc<Field>| Arc::new(with_wide_timestamps(field));
-    field.clone().with_data_type(match field.data_type() {
-        DataType::Timestamp(..) => TIMESTAMP,
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(child).collect()),
-        DataType::List(element) => DataType::List(child(element)),
-        DataType::Map(entries, is_sorted) => DataType::Map(child(entries), *is_sorted),
-        other => other.clone(),
+    crate::iceberg::cast::with_leaves(field, &|leaf| {
+        if matches!(leaf, DataType::Timestamp(..)) { TIMESTAMP } else { leaf.clone() }
     })
 }
 

@@ -1,144 +1,97 @@
-//! Commits new data files as one snapshot: rebased on a conflict, and confirmed by reading it back.
+//! Sends a change to the catalog, and finds out from the table what became of it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use ::iceberg::io::FileIO;
-use ::iceberg::spec::{
-    DataFile, FormatVersion, MAIN_BRANCH, ManifestFile, ManifestList, ManifestListWriter, ManifestWriterBuilder,
-    Operation, Snapshot, SnapshotReference, SnapshotRetention, SnapshotSummaryCollector, Summary, TableMetadata,
-    UNASSIGNED_SEQUENCE_NUMBER,
-};
+use ::iceberg::spec::{MAIN_BRANCH, SnapshotReference, SnapshotRetention, TableMetadata};
 use ::iceberg::{TableRequirement, TableUpdate};
-use parking_lot::Mutex;
-use uuid::Uuid;
 
-use super::strict_metadata;
 use crate::catalog::{Catalog, TableId};
-use crate::error::{ErrorKind, Result, decoding};
-use crate::iceberg::read::avro::AvroFile;
+use crate::error::{Error, ErrorKind, Result};
 use crate::iceberg::table::Table;
 
-const MAX_ATTEMPTS: u32 = 12;
+const MAX_ATTEMPTS: u32 = 20;
+/// A commit whose answer was lost may still be on its way to the catalog.
+const PAUSES_MS: [u64; 3] = [0, 200, 600];
 
-/// Each running total in a snapshot's summary, and the figure that adds to it.
-const TOTALS: [(&str, &str); 6] = [
-    ("total-records", "added-records"),
-    ("total-data-files", "added-data-files"),
-    ("total-files-size", "added-files-size"),
-    ("total-delete-files", "added-delete-files"),
-    ("total-position-deletes", "added-position-deletes"),
-    ("total-equality-deletes", "added-equality-deletes"),
-];
-
-#[derive(Debug)]
-pub(crate) struct Append {
-    catalog: Arc<dyn Catalog>,
-    id: TableId,
-    pub(super) table: Arc<Table>,
-    pub metadata: Arc<TableMetadata>,
-    snapshot_id: i64,
-    uuid: Uuid,
-    /// Files to remove if the write fails. `None` from when a commit may have made them live.
-    uncommitted: Mutex<Option<Vec<String>>>,
+/// A table that may be written, as the statement first saw it.
+#[derive(Clone, Debug)]
+pub(crate) struct Target {
+    pub catalog: Arc<dyn Catalog>,
+    pub id: TableId,
+    pub table: Arc<Table>,
 }
 
-impl Append {
-    pub fn new(catalog: Arc<dyn Catalog>, id: TableId, table: Arc<Table>) -> Result<Self> {
-        let uuid = Uuid::new_v4();
-        let (high, low) = uuid.as_u64_pair();
-        let metadata = strict_metadata(&table)?;
-        Ok(Self {
-            catalog,
-            id,
-            table,
-            metadata,
-            snapshot_id: ((high ^ low) >> 1) as i64,
-            uuid,
-            uncommitted: Mutex::new(Some(Vec::new())),
-        })
+pub(super) trait Change {
+    /// What to send so that the change lands on top of `base`. An error ends the commit.
+    async fn on(&self, base: &Table, attempt: u32) -> Result<Vec<TableUpdate>>;
+
+    fn shows_in(&self, table: &Table) -> bool;
+
+    /// The error for an outcome that cannot be found out.
+    fn in_doubt(&self, table: &TableId, reason: &str) -> Error {
+        ErrorKind::CommitUnknown
+            .error(format!("{table} may or may not have been changed: {reason}"))
+            .hint("Look at the table before running this again.")
     }
 
-    fn new_location(&self, folder: &str, name: String) -> String {
-        let location = match self.metadata.properties().get(&format!("write.{folder}.path")) {
-            Some(own) => format!("{}/{name}", own.trim_end_matches('/')),
-            None => format!("{}/{folder}/{name}", self.metadata.location()),
-        };
-        self.uncommitted.lock().iter_mut().for_each(|files| files.push(location.clone()));
-        location
-    }
+    /// Told `true` before each request, and `false` again if no request so far can have been applied.
+    fn may_be_live(&self, _: bool) {}
+}
 
-    /// Partitions get no folders: SeaweedFS refuses many of the names that they would have.
-    pub(super) fn new_data_location(&self) -> String {
-        self.new_location("data", format!("{}.parquet", Uuid::new_v4()))
-    }
-
-    /// Removes what was written, unless it may be live. Returns whether it surely is not.
-    pub async fn abandon(&self) -> bool {
-        let Some(files) = self.uncommitted.lock().take() else { return false };
-        for file in files {
-            // S3 Tables allows no deletes, and clears unreferenced files by itself.
-            if self.table.storage.delete(&file).await.is_err_and(|error| error.kind != ErrorKind::Io) {
-                break;
-            }
-        }
-        true
-    }
-
-    pub async fn commit(&self, files: Vec<DataFile>) -> Result<()> {
-        if files.is_empty() {
-            return Ok(());
-        }
-        let mut added = SnapshotSummaryCollector::default();
-        files.iter().for_each(|file| {
-            added.add_file(
-                file,
-                Arc::clone(self.metadata.current_schema()),
-                Arc::clone(self.metadata.default_partition_spec()),
-            )
-        });
-        let manifest = self.write_manifest(files).await?;
-        let mut base = Arc::clone(&self.table);
+impl Target {
+    /// Returns the table with the change in it. A conflict is rebased; a request with an unknown outcome is never repeated.
+    pub(super) async fn commit(&self, change: &impl Change) -> Result<Arc<Table>> {
+        let (mut base, mut was_accepted) = (Arc::clone(&self.table), false);
         for attempt in 1..=MAX_ATTEMPTS {
-            let (requirements, updates) = self.prepare(&base, &manifest, &added, attempt).await?;
-            let written = self.uncommitted.lock().take();
+            let (requirements, updates) =
+                (unchanged(&*super::strict_metadata(&base)?), change.on(&base, attempt).await?);
+            change.may_be_live(true);
             let answer = self.catalog.commit(&self.id, requirements, updates).await;
-            let was_refused = answer
-                .as_ref()
-                .is_err_and(|error| !matches!(error.kind, ErrorKind::Network | ErrorKind::Server | ErrorKind::Io));
-            if was_refused {
-                *self.uncommitted.lock() = written;
-            }
-            match answer {
+            was_accepted |= answer.is_ok();
+            let latest = match answer {
                 Err(conflict) if conflict.kind == ErrorKind::Conflict => {
-                    tokio::time::sleep(Duration::from_millis(fastrand::u64(..25 << attempt.min(6)))).await;
-                    base = self.reload().await?;
+                    tokio::time::sleep(Duration::from_millis(fastrand::u64(..25 << attempt.min(5)))).await;
+                    // A gateway that repeats a request gets a conflict with our own commit.
+                    self.reload().await.map_err(|error| change.in_doubt(&self.id, &error.message))?
                 }
-                Err(refusal) if was_refused => return Err(refusal),
-                answer => return self.confirm(answer).await,
+                Err(refusal) if !refusal.may_have_taken_effect() => {
+                    change.may_be_live(was_accepted);
+                    return Err(refusal);
+                }
+                answer => self.confirm(change, &base, answer).await?,
+            };
+            if change.shows_in(&latest) {
+                return Ok(latest);
             }
+            change.may_be_live(was_accepted);
+            base = latest;
         }
         Err(ErrorKind::Conflict
-            .error(format!("Other writers kept changing {}, so nothing was added", self.id))
+            .error(format!("Other writers kept changing {}, so this change was not made", self.id))
             .hint("Run the statement again."))
     }
 
-    /// Only the table can tell: an error may follow a commit, and SeaweedFS 4.18 can lose one it accepted.
-    async fn confirm(&self, answer: Result<()>) -> Result<()> {
-        let reason = match (self.reload().await, answer) {
-            (Ok(table), _) if table.metadata.snapshot(self.snapshot_id).is_some() => return Ok(()),
-            (Ok(_), Ok(())) => "the catalog accepted the commit, but the table does not show it".to_owned(),
-            (Err(error), Ok(())) | (_, Err(error)) => error.message,
-        };
-        Err(ErrorKind::CommitUnknown
-            .error(format!("The rows may or may not have been added to {}: {reason}", self.id))
-            .hint(format!(
-                "Before running this again, look for snapshot {} in \"{}$snapshots\".",
-                self.snapshot_id, self.id.name
-            )))
+    /// The table once it shows the change, or shows that another commit has taken its place.
+    async fn confirm(&self, change: &impl Change, base: &Table, answer: Result<()>) -> Result<Arc<Table>> {
+        let mut reason = "the catalog accepted the commit, but the table does not show it".to_owned();
+        for pause in PAUSES_MS {
+            tokio::time::sleep(Duration::from_millis(pause)).await;
+            match self.reload().await {
+                Ok(table) if change.shows_in(&table) => return Ok(table),
+                // SeaweedFS 4.18 accepts both of two commits that come together, and keeps one.
+                Ok(table) if answer.is_ok() && has_rival(&table, base) => return Ok(table),
+                Ok(_) => {}
+                Err(error) => {
+                    reason = error.message;
+                    break;
+                }
+            }
+        }
+        Err(change.in_doubt(&self.id, &answer.err().map_or(reason, |error| error.message)))
     }
 
-    async fn reload(&self) -> Result<Arc<Table>> {
+    pub async fn reload(&self) -> Result<Arc<Table>> {
         let Table { storage, memory, meter, .. } = &*self.table;
         let gone = || ErrorKind::NotFound.error(format!("Table {} was dropped during the write", self.id));
         let loaded = self.catalog.load_table(&self.id, meter).await?.ok_or_else(gone)?;
@@ -151,104 +104,39 @@ impl Append {
         )?;
         if table.metadata.uuid == self.table.metadata.uuid { Ok(Arc::new(table)) } else { Err(gone()) }
     }
+}
 
-    async fn write_manifest(&self, files: Vec<DataFile>) -> Result<ManifestFile> {
-        let (memory, location) =
-            (FileIO::new_with_memory(), self.new_location("metadata", format!("{}-m0.avro", self.uuid)));
-        let (schema, spec) =
-            (Arc::clone(self.metadata.current_schema()), (**self.metadata.default_partition_spec()).clone());
-        let builder = ManifestWriterBuilder::new(memory.new_output(&location)?, Some(self.snapshot_id), schema, spec);
-        let mut writer = match self.metadata.format_version() {
-            FormatVersion::V1 => builder.build_v1(),
-            FormatVersion::V2 => builder.build_v2_data(),
-            FormatVersion::V3 => builder.build_v3_data(),
-        };
-        files.into_iter().try_for_each(|file| writer.add_file(file, UNASSIGNED_SEQUENCE_NUMBER))?;
-        let manifest = writer.write_manifest_file().await?;
-        self.table.storage.write(&location, memory.new_input(&location)?.read().await?).await?;
-        Ok(manifest)
-    }
+/// Whether a new snapshot stands directly on the one that was current in `base`.
+fn has_rival(table: &Table, base: &Table) -> bool {
+    table.metadata.ancestry().any(|snapshot| {
+        snapshot.parent_snapshot_id == base.metadata.current_snapshot_id
+            && base.metadata.snapshot(snapshot.snapshot_id).is_none()
+    })
+}
 
-    /// Writes the manifest list for a snapshot on top of `base`, and returns the commit for it.
-    async fn prepare(
-        &self,
-        base: &Table,
-        manifest: &ManifestFile,
-        added: &SnapshotSummaryCollector,
-        attempt: u32,
-    ) -> Result<(Vec<TableRequirement>, Vec<TableUpdate>)> {
-        let metadata = strict_metadata(base)?;
-        let (parent, version) = (metadata.current_snapshot(), metadata.format_version());
-        let (parent_id, sequence_number) = (metadata.current_snapshot_id(), metadata.next_sequence_number());
-        let mut manifests = vec![manifest.clone()];
-        if let Some(parent) = parent {
-            let bytes = base.storage.read(parent.manifest_list()).await?;
-            manifests.extend(decoding(parent.manifest_list(), || {
-                // This refuses a list that is cut short, whose tail the new snapshot would lose.
-                AvroFile::open(bytes.clone())?;
-                Ok(ManifestList::parse_with_version(&bytes, version)?.consume_entries())
-            })?);
-        }
-
-        let memory = FileIO::new_with_memory();
-        let location = self.new_location("metadata", format!("snap-{}-{attempt}-{}.avro", self.snapshot_id, self.uuid));
-        let output = memory.new_output(&location)?.writer().await?;
-        let mut writer = match version {
-            FormatVersion::V1 => ManifestListWriter::v1(output, self.snapshot_id, parent_id),
-            FormatVersion::V2 => ManifestListWriter::v2(output, self.snapshot_id, parent_id, sequence_number),
-            FormatVersion::V3 => ManifestListWriter::v3(
-                output,
-                self.snapshot_id,
-                parent_id,
-                sequence_number,
-                Some(metadata.next_row_id()),
-            ),
-        };
-        writer.add_manifests(manifests.into_iter())?;
-        let next_row_id = writer.next_row_id();
-        writer.close().await?;
-        self.table.storage.write(&location, memory.new_input(&location)?.read().await?).await?;
-
-        let mut summary = added.build();
-        for (total, addition) in TOTALS {
-            let before = base.metadata.current_snapshot().map_or(Some(0), |parent| parent.total(total));
-            let addition: u64 = summary.get(addition).and_then(|count| count.parse().ok()).unwrap_or(0);
-            summary.extend(before.map(|before| (total.to_owned(), (before + addition).to_string())));
-        }
-        let snapshot = Snapshot::builder()
-            .with_snapshot_id(self.snapshot_id)
-            .with_parent_snapshot_id(parent_id)
-            .with_sequence_number(sequence_number)
-            // Time travel by timestamp needs each snapshot to be later than the one before.
-            .with_timestamp_ms(chrono::Utc::now().timestamp_millis().max(metadata.last_updated_ms() + 1))
-            .with_manifest_list(location)
-            .with_summary(Summary { operation: Operation::Append, additional_properties: summary })
-            .with_schema_id(metadata.current_schema_id());
-        let snapshot = match next_row_id {
-            Some(next) => snapshot.with_row_range(metadata.next_row_id(), next - metadata.next_row_id()).build(),
-            None => snapshot.build(),
-        };
-        let requirements = vec![
-            TableRequirement::UuidMatch { uuid: metadata.uuid() },
-            TableRequirement::RefSnapshotIdMatch { r#ref: MAIN_BRANCH.into(), snapshot_id: parent_id },
-        ];
-        let reference = SnapshotReference::new(self.snapshot_id, main_retention(base));
-        Ok((
-            requirements,
-            vec![
-                TableUpdate::AddSnapshot { snapshot },
-                TableUpdate::SetSnapshotRef { ref_name: MAIN_BRANCH.into(), reference },
-            ],
-        ))
-    }
+fn unchanged(metadata: &TableMetadata) -> Vec<TableRequirement> {
+    vec![
+        TableRequirement::UuidMatch { uuid: metadata.uuid() },
+        TableRequirement::RefSnapshotIdMatch { r#ref: MAIN_BRANCH.into(), snapshot_id: metadata.current_snapshot_id() },
+        TableRequirement::CurrentSchemaIdMatch { current_schema_id: metadata.current_schema_id() },
+        TableRequirement::LastAssignedFieldIdMatch { last_assigned_field_id: metadata.last_column_id() },
+        TableRequirement::DefaultSpecIdMatch { default_spec_id: metadata.default_partition_spec_id() },
+    ]
 }
 
 /// Moving a branch also sets its retention, so the current one is sent back.
-fn main_retention(table: &Table) -> SnapshotRetention {
+pub(super) fn move_main(table: &Table, snapshot_id: i64) -> TableUpdate {
     let main = table.metadata.refs.get(MAIN_BRANCH);
-    SnapshotRetention::branch(
-        main.and_then(|main| main.min_snapshots_to_keep),
-        main.and_then(|main| main.max_snapshot_age_ms),
-        None,
-    )
+    let (count, age) = main.map(|main| (main.min_snapshots_to_keep, main.max_snapshot_age_ms)).unwrap_or_default();
+    let reference = SnapshotReference::new(snapshot_id, SnapshotRetention::branch(count, age, None));
+    TableUpdate::SetSnapshotRef { ref_name: MAIN_BRANCH.into(), reference }
+}
+
+/// The metadata as it would be after `updates`.
+pub(super) fn updated(metadata: &TableMetadata, updates: &[TableUpdate]) -> Result<TableMetadata> {
+    let builder = updates
+        .iter()
+        .cloned()
+        .try_fold(metadata.clone().into_builder(None), |builder, update| update.apply(builder))?;
+    Ok(builder.build()?.metadata)
 }

@@ -13,51 +13,54 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::parquet::arrow::ArrowWriter;
+
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
-use datafusion::parquet::basic::{Compression, LogicalType, ZstdLevel};
+use datafusion::parquet::basic::LogicalType;
 use datafusion::parquet::file::metadata::ParquetMetaData;
-use datafusion::parquet::file::properties::WriterProperties;
+
 use datafusion::parquet::schema::types::{SchemaDescriptor, Type as ParquetType};
 use futures::TryStreamExt;
 use tempfile::NamedTempFile;
 
-use super::Append;
+use super::{ParquetWriter, Write, parquet_codec, parquet_properties};
 use crate::error::{Error, ErrorKind, Result};
 use crate::iceberg::types::{arrow_primitive, stored_field};
 use crate::iceberg::values;
 use crate::runtime;
 
 const DEFAULT_TARGET_FILE_BYTES: usize = 512 << 20;
-const MAX_ROW_GROUP_BYTES: usize = 128 << 20;
-const UPLOADS_IN_FLIGHT: usize = 4;
+/// A large file's upload holds several parts in memory, and a small one's hardly any.
+const UPLOAD_BYTES: u64 = 50 << 20;
+const MAX_UPLOADS: usize = 32;
 
-/// Writes `rows`: the table's columns in order, then one per partition field, sorted by those.
+/// Writes `rows`: the table's columns in order, then one per partition field, sorted by those. Blocks.
 pub(crate) async fn write_files(
-    append: &Append,
+    write: &Write,
     mut rows: SendableRecordBatchStream,
     scratch: &Path,
 ) -> Result<Vec<DataFile>> {
-    let metadata = &append.metadata;
+    let (metadata, table) = (&write.metadata, write.table());
     let schema = Arc::new(Schema::new(
         metadata.current_schema().as_struct().fields().iter().map(|field| stored_field(field)).collect::<Vec<_>>(),
     ));
-    let target_bytes = metadata
-        .properties()
-        .get("write.target-file-size-bytes")
+    let property = |name: &str| metadata.properties().get(name);
+    let target_bytes = property("write.target-file-size-bytes")
         .and_then(|size| size.parse().ok())
         .unwrap_or(DEFAULT_TARGET_FILE_BYTES);
-    let row_group_bytes = MAX_ROW_GROUP_BYTES.min(append.table.memory.limit() / 8);
+    let codec = property("write.parquet.compression-codec").and_then(|name| parquet_codec(name).ok());
+    let options = ArrowWriterOptions::new()
+        .with_properties(parquet_properties(codec))
+        .with_skip_arrow_metadata(true)
+        .with_parquet_schema(parquet_schema(&schema)?);
+    let room = (table.memory.limit() / 8).min(target_bytes);
 
     let upload = |file: OpenDataFile| {
-        let (location, metadata, storage) =
-            (append.new_data_location(), Arc::clone(metadata), append.table.storage.clone());
-        runtime::spawn(runtime::cpu(), async move {
-            let (source, described) = file.close(&metadata, location)?;
-            storage.upload(source.into_temp_path(), described.file_path()).await?;
-            Ok(described)
-        })
+        let ((source, described), storage) = (file.close(metadata, write.new_data_location())?, table.storage.clone());
+        let held = described.file_size_in_bytes().min(UPLOAD_BYTES) as usize;
+        let sending =
+            async move { storage.upload(source.into_temp_path(), described.file_path()).await.map(|()| described) };
+        Ok::<_, Error>((held, runtime::spawn(runtime::io(), sending)))
     };
     let (mut open, mut uploads, mut written) = (None::<OpenDataFile>, VecDeque::new(), Vec::new());
     while let Some(batch) = rows.try_next().await? {
@@ -69,31 +72,26 @@ pub(crate) async fn write_files(
         };
         for run in runs.into_iter().filter(|run| !run.is_empty()) {
             let partition = partition_at(metadata, keys, run.start)?;
-            uploads.extend(
-                open.take_if(|file| {
-                    file.partition != partition
-                        || file.writer.bytes_written() + file.writer.in_progress_size() >= target_bytes
-                })
-                .map(upload),
-            );
-            while uploads.len() > UPLOADS_IN_FLIGHT
-                && let Some(oldest) = uploads.pop_front()
+            let full = open.take_if(|file| file.partition != partition || file.writer.size() >= target_bytes);
+            uploads.extend(full.map(upload).transpose()?);
+            while (uploads.len() > MAX_UPLOADS
+                || uploads.iter().skip(1).map(|(held, _)| held).sum::<usize>() > table.memory.limit() / 8)
+                && let Some((_, oldest)) = uploads.pop_front()
             {
                 written.push(oldest.await?);
             }
             let file = match &mut open {
                 Some(file) => file,
-                None => open.insert(OpenDataFile::create(&schema, partition, scratch)?),
+                None => open.insert(OpenDataFile::create(&schema, options.clone(), room, partition, scratch)?),
             };
             file.write(columns.iter().map(|column| column.slice(run.start, run.len())))?;
-            if file.writer.memory_size() > row_group_bytes {
-                file.writer.flush()?;
-            }
         }
-        append.table.meter.rows.add(batch.num_rows() as u64);
+        table.meter.rows.add(batch.num_rows() as u64);
+        // A source that is always ready would otherwise never let a cancel in.
+        tokio::task::yield_now().await;
     }
-    uploads.extend(open.map(upload));
-    written.extend(futures::future::try_join_all(uploads).await?);
+    uploads.extend(open.map(upload).transpose()?);
+    written.extend(futures::future::try_join_all(uploads.into_iter().map(|(_, upload)| upload)).await?);
     Ok(written)
 }
 
@@ -113,7 +111,7 @@ fn partition_at(metadata: &TableMetadata, keys: &[ArrayRef], row: usize) -> Resu
 
 struct OpenDataFile {
     scratch_file: NamedTempFile,
-    writer: ArrowWriter<File>,
+    writer: ParquetWriter<File>,
     schema: SchemaRef,
     partition: Struct,
     /// By top-level column, for those of a float type.
@@ -121,14 +119,15 @@ struct OpenDataFile {
 }
 
 impl OpenDataFile {
-    fn create(schema: &SchemaRef, partition: Struct, scratch: &Path) -> Result<Self> {
+    fn create(
+        schema: &SchemaRef,
+        options: ArrowWriterOptions,
+        room: usize,
+        partition: Struct,
+        scratch: &Path,
+    ) -> Result<Self> {
         let scratch_file = NamedTempFile::new_in(scratch)?;
-        let properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default())).build();
-        let options = ArrowWriterOptions::new()
-            .with_properties(properties)
-            .with_skip_arrow_metadata(true)
-            .with_parquet_schema(parquet_schema(schema)?);
-        let writer = ArrowWriter::try_new_with_options(scratch_file.reopen()?, Arc::clone(schema), options)?;
+        let writer = ParquetWriter::new(scratch_file.reopen()?, Arc::clone(schema), options, room)?;
         Ok(Self { scratch_file, writer, schema: Arc::clone(schema), partition, nan_counts: HashMap::new() })
     }
 
@@ -155,11 +154,11 @@ impl OpenDataFile {
             };
             *self.nan_counts.entry(index).or_default() += nans as u64;
         }
-        Ok(self.writer.write(&batch)?)
+        self.writer.write(&batch)
     }
 
-    fn close(self, metadata: &TableMetadata, location: String) -> Result<(NamedTempFile, DataFile)> {
-        let footer = self.writer.close()?;
+    fn close(mut self, metadata: &TableMetadata, location: String) -> Result<(NamedTempFile, DataFile)> {
+        let footer = self.writer.finish()?;
         let columns = footer.file_metadata().schema_descr();
         let [mut sizes, mut value_counts, mut null_counts] = std::array::from_fn(|_| HashMap::new());
         let (mut lower_bounds, mut upper_bounds) = (HashMap::new(), HashMap::new());
@@ -184,7 +183,9 @@ impl OpenDataFile {
             }
         }
         let fields = metadata.current_schema().as_struct().fields();
-        let described = DataFileBuilder::default()
+        let mut described = DataFileBuilder::default();
+        super::sort_order(metadata).into_iter().for_each(|order| _ = described.sort_order_id(order.order_id as i32));
+        let described = described
             .content(DataContentType::Data)
             .file_path(location)
             .file_format(DataFileFormat::Parquet)

@@ -1,19 +1,25 @@
-//! Appends to a table: data files first, then one commit that makes them all visible.
+//! Changes a table: data files first, then one commit that makes them all visible.
 
+mod alter;
 mod commit;
 mod data_file;
+mod layout;
 mod parquet;
-mod partition;
+mod snapshot;
+mod transform;
 
 use std::sync::Arc;
 
-use ::iceberg::spec::{NestedField, TableMetadata};
+use ::iceberg::spec::{NestedField, SortOrder, TableMetadata, Transform};
+pub(crate) use alter::ColumnChange;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
-pub(crate) use commit::Append;
+pub(crate) use commit::Target;
 pub(crate) use data_file::write_files;
+pub(crate) use layout::{Layout, SortKey};
 pub(crate) use parquet::{ParquetWriter, parquet_codec, parquet_properties};
-pub(crate) use partition::{apply_transform, partition_spec};
+pub(crate) use snapshot::{Mode, Write};
+pub(crate) use transform::apply_transform;
 
 use super::table::Table;
 use super::values;
@@ -34,6 +40,12 @@ pub(crate) fn strict_metadata(table: &Table) -> Result<Arc<TableMetadata>> {
         return Err(refusal(format!("column {} is a variant", field.name)));
     }
     Ok(Arc::new(metadata))
+}
+
+/// The order that new files are written in, if the table has one that can be followed.
+pub(crate) fn sort_order(metadata: &TableMetadata) -> Option<&SortOrder> {
+    let order = metadata.default_sort_order();
+    (!order.is_unsorted() && order.fields.iter().all(|key| key.transform != Transform::Unknown)).then_some(order)
 }
 
 /// The value, as one row, for a column that an insert leaves out.

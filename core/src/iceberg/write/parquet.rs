@@ -13,7 +13,7 @@ use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::parquet::file::writer::SerializedFileWriter;
 
 use datafusion::parquet::basic::{Compression, ZstdLevel};
-use datafusion::parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
+use datafusion::parquet::file::properties::WriterProperties;
 
 use crate::error::{ErrorKind, Result};
 use crate::runtime::{Fork, batch_bytes};
@@ -23,8 +23,9 @@ const MAX_ROW_GROUP_BYTES: usize = 128 << 20;
 /// How much is gathered before it is shared out.
 const ROUND_BYTES: usize = 8 << 20;
 
-pub(crate) fn parquet_properties() -> WriterPropertiesBuilder {
-    WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()))
+/// Without a codec, zstd.
+pub(crate) fn parquet_properties(codec: Option<Compression>) -> WriterProperties {
+    WriterProperties::builder().set_compression(codec.unwrap_or(Compression::ZSTD(ZstdLevel::default()))).build()
 }
 
 pub(crate) fn parquet_codec(name: &str) -> Result<Compression> {

@@ -1,8 +1,8 @@
-//! Partition specs and transforms, by way of the `iceberg` crate and its older Arrow.
+//! Partition transforms, by way of the `iceberg` crate and its older Arrow.
 
 use std::sync::Arc;
 
-use ::iceberg::spec::{PartitionSpec, Schema, Transform, UnboundPartitionSpec};
+use ::iceberg::spec::Transform;
 use ::iceberg::transform::create_transform_function;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::DataType;
@@ -10,31 +10,6 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 
 use crate::error::{Error, ErrorKind, Result};
-
-/// The spec for `(column, transform)` pairs, with field names as Spark would give them.
-pub(crate) fn partition_spec(schema: &Schema, parts: &[(String, Transform)]) -> Result<UnboundPartitionSpec> {
-    let mut builder = PartitionSpec::builder(schema.clone());
-    for (column, transform) in parts {
-        let source =
-            (schema.field_id_by_name(column).or_else(|| Some(schema.field_by_name_case_insensitive(column)?.id)))
-                .and_then(|id| schema.name_by_field_id(id))
-                .ok_or_else(|| {
-                    ErrorKind::NotFound
-                        .error(format!("No column {column} to partition by"))
-                        .suggest(column, schema.field_id_to_name_map().values())
-                })?;
-        let name = match transform {
-            Transform::Identity => source.to_owned(),
-            Transform::Bucket(_) => format!("{source}_bucket"),
-            Transform::Truncate(_) => format!("{source}_trunc"),
-            other => format!("{source}_{other}"),
-        };
-        builder = builder
-            .add_partition_field(source, name, *transform)
-            .map_err(|error| Error::from(error).context(format!("Cannot partition by {source}")))?;
-    }
-    Ok(builder.build()?.into_unbound())
-}
 
 pub(crate) fn apply_transform(transform: Transform, source: &ArrayRef, result_type: &DataType) -> Result<ArrayRef> {
     let source = match (transform, source.data_type()) {
