@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import textwrap
 
 import pytest
 
@@ -187,3 +188,156 @@ def test_a_url_that_decides_the_kind_is_saved_tidied(lake):
     lake.run("connection", "add", "pasted", "--uri", "http://127.0.0.1:9/api/v1/config?warehouse=w")
     [saved] = json.loads((lake.home / "config" / "connections.json").read_text())["connections"]
     assert (saved["uri"], saved["warehouse"]) == ("http://127.0.0.1:9/api", "w")
+
+
+def saved_in(lake):
+    connections = json.loads((lake.home / "config" / "connections.json").read_text())["connections"]
+    return {connection["name"]: connection for connection in connections}
+
+
+HOST = "http://127.0.0.1:9"
+UNITY = f"{HOST}/api/2.1/unity-catalog/iceberg-rest"
+R2 = "https://catalog.cloudflarestorage.com/abc/sales"
+
+
+@pytest.mark.parametrize(
+    ("preset", "given", "expected"),
+    [
+        (
+            "polaris",
+            {"client_id": "i"},
+            {"uri": f"{HOST}/api/catalog", "auth": "oauth2", "scope": "PRINCIPAL_ROLE:ALL"},
+        ),
+        ("polaris", {"client_id": "i", "uri": f"{HOST}/api/catalog/v1"}, {"uri": f"{HOST}/api/catalog"}),
+        ("polaris", {"client_id": "i", "scope": "PRINCIPAL_ROLE:r"}, {"scope": "PRINCIPAL_ROLE:r"}),
+        ("lakekeeper", {"client_id": "i"}, {"uri": f"{HOST}/catalog", "auth": "oauth2", "scope": "lakekeeper"}),
+        ("lakekeeper", {"auth": "none"}, {"auth": "none"}),
+        ("nessie", {}, {"uri": f"{HOST}/iceberg", "auth": "none", "prefix": ""}),
+        ("nessie", {"uri": f"{HOST}/iceberg/dev"}, {"uri": f"{HOST}/iceberg/dev"}),
+        ("unity", {}, {"uri": UNITY, "auth": "bearer"}),
+        ("unity", {"client_id": "i"}, {"auth": "oauth2", "scope": "all-apis", "token_uri": f"{HOST}/oidc/v1/token"}),
+        ("r2", {"uri": R2}, {"uri": R2, "auth": "bearer", "warehouse": "abc_sales"}),
+    ],
+)
+def test_a_preset_fills_in_what_its_service_needs(lake, preset, given, expected):
+    lake.connect("c", preset=preset, **{"uri": HOST} | given)
+    assert {key: saved_in(lake)["c"][key] for key in expected} == expected
+
+
+def test_a_preset_asks_for_what_it_cannot_know(lake):
+    assert "Replace HOST" in lake.fail("connection", "add", "c", "--preset", "nessie")
+    assert "Replace ACCOUNT" in lake.fail("connection", "add", "c", "--preset", "r2")
+    assert "client id" in lake.fail("connection", "add", "c", "--preset", "polaris", "--uri", HOST)
+
+
+def test_a_token_url_that_a_preset_derived_follows_the_catalog_to_a_new_host(lake):
+    lake.connect("c", preset="unity", uri=HOST, client_id="i", secret_env="S")
+    lake.run("connection", "edit", "c", "--uri", UNITY.replace("127.0.0.1", "localhost"))
+    assert saved_in(lake)["c"]["token_uri"] == "http://localhost:9/oidc/v1/token"
+
+
+def test_a_preset_signs_in_at_its_path_with_its_scope(lake, server):
+    def unmount(request):
+        assert request.target.startswith("/api/catalog/")
+        request.target = request.target.removeprefix("/api/catalog")
+
+    with StorageFront(server) as storage, RestFront(server, "oauth2", storage) as front:
+        front.intercept, lake.environment["S"] = unmount, front.client.secret
+        lake.connect("c", preset="polaris", uri=front.url, warehouse="w", client_id=front.client.id, secret_env="S")
+        assert lake.column(COUNT) == [3]
+    assert b"scope=PRINCIPAL_ROLE%3AALL" in front.requests[0].body
+
+
+def import_file(lake, text):
+    lake.home.parent.joinpath(".pyiceberg.yaml").write_text(text)
+    done = lake.attempt("connection", "import", lake.home.parent / ".pyiceberg.yaml")
+    assert "planted" not in done.stderr + done.stdout.decode() and not lake.files_holding("planted")
+    return done
+
+
+IMPORTS = {
+    "credential": (
+        (
+            f"uri: {HOST}/api/catalog/\ncredential: id:planted:more\nwarehouse: w\nscope: PRINCIPAL_ROLE:ALL\n"
+            f"oauth2-server-uri: {HOST}/token\nheader.X-Iceberg-Access-Delegation: vended-credentials"
+        ),
+        {"kind": "rest", "auth": "oauth2", "client_id": "id", "warehouse": "w", "token_uri": f"{HOST}/token"},
+    ),
+    "token": (f"type: rest\nuri: {HOST}\ntoken: planted", {"auth": "bearer", "writable": False}),
+    "auth block": (
+        (
+            f"uri: {HOST}\nauth:\n  type: oauth2\n  oauth2:\n    client_id: id\n    client_secret: planted\n"
+            f"    token_url: {HOST}/token\n    scope: read"
+        ),
+        {"auth": "oauth2", "client_id": "id", "token_uri": f"{HOST}/token", "scope": "read"},
+    ),
+    "nested keys": (
+        f"uri: {HOST}\ns3:\n  endpoint: {HOST}\n  access-key-id: admin\n  secret-access-key: planted\n  region: r-1",
+        {"auth": "none", "s3_endpoint": HOST, "access_key_id": "admin", "region": "r-1"},
+    ),
+    "port 8181": ("uri: http://localhost:8181", {"kind": "rest", "s3_endpoint": ""}),
+    "S3 Tables": (
+        (
+            f"type: rest\nuri: https://s3tables.{AWS_REGION}.amazonaws.com/iceberg\nwarehouse: {ARN}\n"
+            f"rest.sigv4-enabled: true\nrest.signing-name: s3tables\nrest.signing-region: {AWS_REGION}"
+        ),
+        {"kind": "s3tables", "warehouse": ARN, "region": AWS_REGION},
+    ),
+    "Glue": (
+        "type: glue\nglue.id: 111122223333\nglue.region: eu-west-1\nglue.profile-name: lake\nwarehouse: s3://b/w",
+        {"kind": "glue", "warehouse": "111122223333", "region": "eu-west-1", "profile": "lake"},
+    ),
+    "Glue id with a zero": ("type: glue\nglue.id: 011122223333\nglue.region: r-1", {"warehouse": "011122223333"}),
+    "Glue endpoint": (f"type: glue\nglue.endpoint: {HOST}\nglue.region: r-1", {"uri": f"{HOST}/iceberg"}),
+}
+
+
+def one_catalog(settings):
+    return "catalog:\n  c:\n" + textwrap.indent(settings, "    ")
+
+
+@pytest.mark.parametrize("case", IMPORTS)
+def test_a_pyiceberg_catalog_is_imported(lake, case):
+    settings, expected = IMPORTS[case]
+    assert "Saved c" in import_file(lake, one_catalog(settings)).stderr
+    assert {key: saved_in(lake)["c"][key] for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ("type: sql\nuri: postgresql://me:planted@localhost/db", "a sql catalog"),
+        ("uri: thrift://localhost:9083", "not a REST catalog"),
+        ("uri: http://me:planted@127.0.0.1:9", "password"),
+        (f"uri: {HOST}\ncredential: planted", "no client id"),
+        (f"uri: {HOST}\nheader.Authorization: Bearer planted", "header.authorization"),
+        (f"uri: {HOST}\nssl:\n  cabundle: ca.pem", "ssl.cabundle"),
+        (f"uri: {HOST}\nauth:\n  type: basic\n  basic:\n    username: me\n    password: planted", "basic"),
+        (
+            f"uri: {HOST}\ns3.access-key-id: a\ns3.secret-access-key: planted\ns3.session-token: planted",
+            "session-token",
+        ),
+        (f'uri: {HOST}\ntoken: "planted', "not valid YAML"),
+    ],
+    ids=["sql", "hive", "password", "credential", "header", "ssl", "basic", "session", "syntax"],
+)
+def test_what_cannot_be_imported_is_named(lake, settings, words):
+    done = import_file(lake, one_catalog(settings))
+    assert words in done.stderr and done.returncode != 0
+
+
+def test_an_import_follows_yaml_merge_keys(lake):
+    import_file(lake, f"catalog:\n  a: &a\n    uri: {HOST}\n    token: planted\n  b:\n    <<: *a\n    warehouse: w\n")
+    assert {name: connection["auth"] for name, connection in saved_in(lake).items()} == {"a": "bearer", "b": "bearer"}
+
+
+def test_an_import_keeps_existing_connections_and_what_it_saves_works(lake, server):
+    lake.connect("mine", kind="rest", uri=HOST)
+    with StorageFront(server) as storage, RestFront(server, "bearer", storage) as front:
+        text = "".join(f"  {name}:\n    uri: {front.url}\n    token: planted\n" for name in ("mine", "c", "my.lake"))
+        assert "Skipped mine" in import_file(lake, f"catalog:\n{text}").stderr
+        assert list(saved_in(lake)) == ["mine", "c", "my_lake"] and saved_in(lake)["mine"]["uri"] == HOST
+        lake.environment |= {"T": front.TOKEN, "PYICEBERG_HOME": str(lake.home.parent)}
+        lake.run("connection", "edit", "c", "--secret-env", "T")
+        assert lake.column(COUNT) == [3]
+    assert "Skipped c" in lake.fail("connection", "import")

@@ -20,6 +20,12 @@ AWS_KEYS = Keys("AKIAFRONTEXAMPLE", "front-secret-key")
 AWS_REGION = "eu-west-1"
 ARN = f"arn:aws:s3tables:{AWS_REGION}:111122223333:bucket/{BUCKET}"
 PAGE_SIZE = 2
+# In place of a reply: closes the connection without a word.
+DROP = Reply(0)
+
+
+class BrokenOff(Reply):
+    """A reply whose connection closes halfway through the body."""
 
 
 @dataclasses.dataclass
@@ -69,6 +75,9 @@ class Front:
                 request = Request(self.command, self.path, {k.lower(): v for k, v in self.headers.items()}, body)
                 front.requests.append(request)
                 reply = front.intercept(request) or front.handle(request)
+                if reply is DROP:
+                    self.close_connection = True
+                    return
                 self.send_response(reply.status)
                 for name, value in reply.headers.items():
                     if name.lower() not in ("content-length", "transfer-encoding", "date", "server", "connection"):
@@ -76,7 +85,11 @@ class Front:
                 length = reply.headers.get("Content-Length", "0") if self.command == "HEAD" else len(reply.body)
                 self.send_header("Content-Length", str(length))
                 self.end_headers()
-                self.wfile.write(reply.body)
+                if isinstance(reply, BrokenOff):
+                    self.close_connection = True
+                    self.wfile.write(reply.body[: len(reply.body) // 2])
+                else:
+                    self.wfile.write(reply.body)
 
             do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = serve
 
