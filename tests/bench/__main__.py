@@ -14,7 +14,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from bench import engines, files, memory, scale, write
+from bench import engines, files, memory, scale, window, write
 from bench.engines import Answer, Rows, Setting
 from bench.workloads import WORKLOADS, Workload
 from support import oracles, seaweedfs
@@ -115,6 +115,7 @@ def main(chosen: list[str]) -> int:
         "dump": files.report_dump,
         "formats": files.report_formats,
         "memory": memory.report,
+"window": window.report,
     }
     if unknown := set(chosen) - {*on_disk, "write", *(workload.name for workload in WORKLOADS)}:
         raise SystemExit(f"No such workload: {', '.join(unknown)}")

@@ -32,9 +32,19 @@ def many_deletes(folder: Path, count: int) -> None:
         table.commit(table.position_deletes(positions), table.equality_deletes(keys, [1]))
 
 
+def home_with_many_tables(data: Path) -> Path:
+    home = data / "scale-home"
+    jobs.lakelens(home, "CREATE SCHEMA IF NOT EXISTS big; CREATE TABLE IF NOT EXISTS big.t0 (id long)")
+    with sqlite3.connect(home / "data" / "lakehouse" / "catalog.db") as catalog:
+        *before, _, location, previous, kind = catalog.execute("SELECT * FROM iceberg_tables").fetchone()
+        copies = [(*before, f"t{number}", location, previous, kind) for number in range(10_000)]
+        catalog.executemany("INSERT OR IGNORE INTO iceberg_tables VALUES (?, ?, ?, ?, ?, ?)", copies)
+    return home
+
+
 def report(data: Path) -> bool:
     """Prints the table. Returns whether every answer was right."""
-    home, verdicts = data / "scale-home", list[bool]()
+    home, verdicts = home_with_many_tables(data), list[bool]()
 
     def row(label: str, sql: str, is_right: Callable[[Rows], bool]) -> None:
         runs = [jobs.lakelens(home, sql) for _ in range(5)]
@@ -54,10 +64,5 @@ def report(data: Path) -> bool:
     for deletes in (250_000, 1_000_000):
         sum_over(many_deletes, deletes, sum(key for key in range(2 * deletes) if key % 4 > 1))
 
-    jobs.lakelens(home, "CREATE SCHEMA IF NOT EXISTS big; CREATE TABLE IF NOT EXISTS big.t0 (id long)")
-    with sqlite3.connect(home / "data" / "lakehouse" / "catalog.db") as catalog:
-        *before, _, location, previous, kind = catalog.execute("SELECT * FROM iceberg_tables").fetchone()
-        copies = [(*before, f"t{number}", location, previous, kind) for number in range(10_000)]
-        catalog.executemany("INSERT OR IGNORE INTO iceberg_tables VALUES (?, ?, ?, ?, ?, ?)", copies)
     row("SHOW TABLES, 10,000 in `local`", "SHOW TABLES FROM local.big", lambda rows: len(rows) == 10_000)
     return all(verdicts)

@@ -121,3 +121,16 @@ def test_a_statement_loads_a_table_once_and_the_next_sees_new_commits(weed, serv
         weed.connect("c", kind="rest", uri=front.url, s3_endpoint=server.s3)
         both = f"SELECT count(id + 1) AS a, (SELECT count(*) FROM c.{namespace}.orders) AS b FROM c.{namespace}.orders;"
         assert weed.results(both * 2) == [[{"a": 7, "b": 7}], [{"a": 8, "b": 8}]]
+
+
+def test_changes_lists_rows_added_and_removed_by_each_kind_of_commit(lake, tmp_path):
+    table = Forge(tmp_path / "t", field(1, "id", "long"))
+    file = table.parquet([{"id": key} for key in (1, 2, 2, 3)])
+    table.commit(file)
+    table.commit(table.position_deletes([(file, 1)]), table.parquet([{"id": 4}]))
+    table.commit(table.equality_deletes([{"id": 3}], [1]))
+    catalog = oracles.local_catalog(lake.home)
+    catalog.create_namespace("s")
+    catalog.register_table("s.t", str(max((tmp_path / "t" / "metadata").glob("*.metadata.json"))))
+    found = [sorted(lake.rows(f'FROM s."t$changes" FOR VERSION AS OF {snapshot}')) for snapshot in (101, 102, 103)]
+    assert found == [[("added", key) for key in (1, 2, 2, 3)], [("added", 4), ("removed", 2)], [("removed", 3)]]

@@ -2,8 +2,10 @@
 
 mod driver;
 mod editor;
+mod files;
 mod inspector;
 mod looks;
 mod main_job;
 mod results;
+mod saving;
 mod sql_files;

@@ -8,10 +8,10 @@ use egui::{Key, Modifiers};
 
 use crate::driver::{Driver, addresses, oracle};
 
-const SEAWEEDFS_KEYS: [&str; 2] = ["lakelens-test-key", "lakelens-test-secret"];
+pub const SEAWEEDFS_KEYS: [&str; 2] = ["lakelens-test-key", "lakelens-test-secret"];
 const S3_TABLES_KEYS: [&str; 2] = ["AKIAFRONTEXAMPLE", "front-secret-key"];
 
-fn fill_keys(window: &mut Driver, [id, secret]: [&str; 2]) {
+pub fn fill_keys(window: &mut Driver, [id, secret]: [&str; 2]) {
     window.click("Access key");
     window.fill("Access key id", id);
     window.fill("Secret access key", secret);

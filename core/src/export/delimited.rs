@@ -8,7 +8,7 @@ use arrow::datatypes::Schema;
 use super::Writing;
 use crate::error::Result;
 use crate::files::Format;
-use crate::results::text::{self, Style};
+use crate::results::text::{self, Style, used_bytes};
 
 #[derive(Clone, Copy)]
 pub(super) struct Lines {
@@ -123,10 +123,6 @@ impl Lines {
             out.extend_from_slice(text.as_bytes());
         }
     }
-}
-
-fn used_bytes(texts: &StringArray) -> &[u8] {
-    &texts.value_data()[texts.value_offsets()[0] as usize..texts.value_offsets()[texts.len()] as usize]
 }
 
 fn push_escaped(text: &str, out: &mut Vec<u8>) {

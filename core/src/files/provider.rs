@@ -63,8 +63,12 @@ pub(crate) struct FileTable {
 impl FileTable {
     pub async fn open(patterns: Vec<(Storage, String)>, mut request: Request) -> Result<Arc<Self>> {
         let mut inputs: Vec<Arc<Input>> = Vec::new();
+        let has_own_columns =
+            request.options.structure.is_some() && request.options.format.is_some_and(|format| !format.is_binary());
         for (storage, pattern) in &patterns {
-            for entry in glob::find(storage, pattern).await?.into_iter().filter(|entry| entry.size != Some(0)) {
+            for entry in
+                glob::find(storage, pattern).await?.into_iter().filter(|entry| entry.size != Some(0) || has_own_columns)
+            {
                 let sibling = inputs.first().map(|first| first.format);
                 inputs.push(Input::new(entry, storage, &request.scratch, &request.options, sibling).await?);
             }

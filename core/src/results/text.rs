@@ -1,11 +1,10 @@
 //! Values as text. The grid and every text format use this, so they agree.
 
-use std::io::Write;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, StringBuilder};
+use arrow::array::{Array, AsArray, RecordBatch, StringArray, StringBuilder};
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, FieldRef, Float64Type};
+use arrow::datatypes::{DataType, FieldRef};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -98,6 +97,23 @@ fn put_string(text: &str, out: &mut Vec<u8>) {
     serde_json::to_writer(out, text).ok();
 }
 
+/// One look at the whole column spares most of them a look at each value.
+fn strings(texts: StringArray) -> Box<dyn Encoder> {
+    if used_bytes(&texts).iter().fold(false, |found, byte| found | (*byte < b' ') | (*byte == b'"') | (*byte == b'\\'))
+    {
+        return Box::new(Encode(move |row, out: &mut Vec<u8>| put_string(texts.value(row), out)));
+    }
+    Box::new(Encode(move |row, out: &mut Vec<u8>| {
+        out.push(b'"');
+        out.extend_from_slice(texts.value(row).as_bytes());
+        out.push(b'"');
+    }))
+}
+
+pub(crate) fn used_bytes(texts: &StringArray) -> &[u8] {
+    &texts.value_data()[texts.value_offsets()[0] as usize..texts.value_offsets()[texts.len()] as usize]
+}
+
 impl EncoderFactory for Lossless {
     fn make_default_encoder<'a>(
         &self,
@@ -108,19 +124,16 @@ impl EncoderFactory for Lossless {
         let encoder: Box<dyn Encoder + 'a> = match array.data_type() {
             // Arrow would write the text of its error for a time that is out of range.
             own if own.is_temporal() || (is_uuid(field) && own == &crate::iceberg::types::UUID_TYPE) => {
-                let texts = column(field, array, Style::Exchange)?;
-                Box::new(Encode(move |row, out: &mut Vec<u8>| put_string(texts.value(row), out)))
+                strings(column(field, array, Style::Exchange)?)
             }
+            DataType::Utf8 => strings(array.as_string().clone()),
             DataType::Float32 | DataType::Float64 => {
-                let (wide, formatter): (ArrayRef, _) = (
-                    arrow::compute::cast(array, &DataType::Float64)?,
-                    ArrayFormatter::try_new(array, &FormatOptions::new())?,
-                );
-                Box::new(Encode(move |row, out: &mut Vec<u8>| match wide.as_primitive::<Float64Type>().value(row) {
-                    finite if finite.is_finite() => drop(write!(out, "{}", formatter.value(row))),
-                    f64::INFINITY => put_string("Infinity", out),
-                    f64::NEG_INFINITY => put_string("-Infinity", out),
-                    _ => put_string("NaN", out),
+                let texts = column(field, array, Style::Exchange)?;
+                Box::new(Encode(move |row, out: &mut Vec<u8>| match texts.value(row) {
+                    "inf" => put_string("Infinity", out),
+                    "-inf" => put_string("-Infinity", out),
+                    "NaN" => put_string("NaN", out),
+                    finite => out.extend_from_slice(finite.as_bytes()),
                 }))
             }
             DataType::Map(..) => {

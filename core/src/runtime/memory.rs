@@ -166,13 +166,19 @@ pub(crate) struct OperatorPool {
     statement: Arc<StatementPool>,
     held: Gauge,
     peak: Gauge,
+    /// For each reservation.
+    cap: usize,
 }
 
 impl OperatorPool {
     pub fn new(statement: Arc<StatementPool>, metrics: &ExecutionPlanMetricsSet) -> Self {
         let [held, peak] =
             [MEMORY_METRIC, PEAK_MEMORY_METRIC].map(|name| MetricBuilder::new(metrics).global_gauge(name));
-        Self { statement, held, peak }
+        Self { statement, held, peak, cap: usize::MAX }
+    }
+
+    pub fn capped(&self, cap: usize) -> Self {
+        Self { statement: Arc::clone(&self.statement), held: self.held.clone(), peak: self.peak.clone(), cap }
     }
 
     fn grew(&self, bytes: usize) {
@@ -211,6 +217,13 @@ impl MemoryPool for OperatorPool {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
+        // What an empty table takes is always granted, since the operator cannot give that up.
+        if reservation.size() > 0 && reservation.size() + additional > self.cap {
+            return Err(DataFusionError::ResourcesExhausted(format!(
+                "{} is beyond its share",
+                reservation.consumer().name()
+            )));
+        }
         self.statement.try_grow(reservation, additional).inspect(|()| self.grew(additional))
     }
 

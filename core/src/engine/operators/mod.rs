@@ -1,11 +1,13 @@
-//! Runs DataFusion's sorts, windows and hash joins our own way: faster, and inside the memory limit.
+//! Runs DataFusion's sorts, groupings, windows and hash joins our own way: faster, and inside the memory limit.
 //!
 //! The optimiser sees only the stock operators. Afterwards each that holds memory is wrapped in a [`Supervised`].
 
+mod aggregate;
 mod join;
 mod projection;
 mod replay;
 mod sliced_join;
+mod slices;
 mod sort;
 mod sort_keys;
 mod spill;
@@ -51,7 +53,9 @@ pub(super) fn supervise(plan: Plan, resources: &Arc<Resources>) -> datafusion::e
     let wrap = |plan: Plan| {
         let holds_memory = ["Sort", "Aggregate", "Join", "Window"].iter().any(|kind| plan.name().contains(kind));
         Ok(if holds_memory || projection::may_swell(&plan) {
-            Transformed::yes(Supervised::over(plan, resources))
+            let (grouping, plan) =
+                aggregate::Grouping::of(&plan)?.map_or((None, plan), |(grouping, plan)| (Some(grouping), plan));
+            Transformed::yes(Supervised::over(plan, grouping, resources))
         } else {
             Transformed::no(plan)
         })
@@ -65,6 +69,8 @@ struct Supervised {
     metrics: ExecutionPlanMetricsSet,
     pool: Arc<OperatorPool>,
     join: OnceLock<join::Prepared>,
+    grouping: Option<aggregate::Grouping>,
+    slices: OnceLock<aggregate::Prepared>,
 }
 
 /// One partition of an operator at work.
@@ -72,6 +78,7 @@ struct Supervised {
 struct Work {
     /// Its pool counts what this operator holds.
     context: Arc<TaskContext>,
+    pool: Arc<OperatorPool>,
     resources: Arc<Resources>,
     time: Time,
     spilled_bytes: Count,
@@ -84,6 +91,11 @@ impl Work {
 
     fn reserve(&self, name: &str, can_spill: bool) -> MemoryReservation {
         MemoryConsumer::new(name).with_can_spill(can_spill).register(self.context.memory_pool())
+    }
+
+    /// For a stock operator that should give up what it holds beyond `bytes`.
+    fn capped(&self, bytes: usize) -> Arc<TaskContext> {
+        with_pool(&self.context, Arc::new(self.pool.capped(bytes)))
     }
 
     /// For a stock operator whose memory has been reserved already.
@@ -114,10 +126,18 @@ fn with_inputs(plan: &Plan, inputs: Vec<Plan>) -> datafusion::error::Result<Plan
 }
 
 impl Supervised {
-    fn over(stock: Plan, resources: &Arc<Resources>) -> Plan {
+    fn over(stock: Plan, grouping: Option<aggregate::Grouping>, resources: &Arc<Resources>) -> Plan {
         let metrics = ExecutionPlanMetricsSet::new();
         let pool = Arc::new(OperatorPool::new(Arc::clone(&resources.pool), &metrics));
-        Arc::new(Self { stock, resources: Arc::clone(resources), metrics, pool, join: OnceLock::new() })
+        Arc::new(Self {
+            stock,
+            resources: Arc::clone(resources),
+            metrics,
+            pool,
+            join: OnceLock::new(),
+            grouping,
+            slices: OnceLock::new(),
+        })
     }
 }
 
@@ -147,11 +167,11 @@ impl ExecutionPlan for Supervised {
     }
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> datafusion::error::Result<Plan> {
-        Ok(Self::over(with_inputs(&self.stock, children)?, &self.resources))
+        Ok(Self::over(with_inputs(&self.stock, children)?, self.grouping.clone(), &self.resources))
     }
 
     fn reset_state(self: Arc<Self>) -> datafusion::error::Result<Plan> {
-        Ok(Self::over(Arc::clone(&self.stock).reset_state()?, &self.resources))
+        Ok(Self::over(Arc::clone(&self.stock).reset_state()?, self.grouping.clone(), &self.resources))
     }
 
     fn apply_expressions(
@@ -173,6 +193,7 @@ impl ExecutionPlan for Supervised {
         let metric = || MetricBuilder::new(&self.metrics);
         let work = Work {
             context: with_pool(&context, Arc::clone(&self.pool) as _),
+            pool: Arc::clone(&self.pool),
             resources: Arc::clone(&self.resources),
             time: metric().elapsed_compute(partition),
             spilled_bytes: metric().spilled_bytes(partition),
@@ -184,6 +205,10 @@ impl ExecutionPlan for Supervised {
             window::evaluated(input()?, &self.stock, functions, work)
         } else if let Some(stock) = self.stock.downcast_ref::<ProjectionExec>() {
             projection::projected(input()?, stock, work)?
+        } else if let Some(grouping) = &self.grouping {
+            grouping.execute(&self.stock, partition, &self.slices, work)?
+        } else if aggregate::is_first_step(&self.stock) {
+            self.stock.execute(partition, work.capped(aggregate::first_step_bytes(work.limit())))?
         } else if self.stock.is::<HashJoinExec>() {
             let prepared = self.join.get_or_init(|| join::prepare(Arc::clone(&self.stock), work.clone())).clone();
             deferred(self.schema(), async move { prepared.await?.execute(partition, &work) })

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::RecordBatch;
 use arrow::buffer::NullBuffer;
-use arrow::compute::{concat_batches, take_arrays};
+
 use datafusion::common::NullEquality;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -14,17 +14,17 @@ use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
+use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 
 use super::join::table_bytes;
 use super::replay::Replay;
-use super::spill::Pile;
+use super::slices::{Cutter, Slice, transposed};
 use super::{Plan, Rows, Work, rows, sort};
 use crate::error::{Error, ErrorKind, Result};
-use crate::runtime::{self, batch_bytes, compact};
+use crate::runtime;
 
 const SLICES: usize = 64;
 /// Slices that are still too large after this many cuts hold one key.
@@ -32,9 +32,9 @@ const MAX_CUTS: u64 = 4;
 
 type Keys = Vec<Arc<dyn PhysicalExpr>>;
 
-/// The build and the probe rows of some keys. A side has a pile from each partition that it came from.
+/// The build and the probe rows of some keys. A side has a part from each partition that it came from.
 struct Pair {
-    sides: [Vec<Pile>; 2],
+    sides: [Vec<Slice>; 2],
     cuts: u64,
 }
 
@@ -89,57 +89,40 @@ pub(super) async fn plan(stock: &Plan, build: Vec<Rows>, memory: &MemoryReservat
 }
 
 impl Slices {
-    /// For each slice its piles, and last the rows whose NULL key matches nothing.
-    async fn cut(self: &Arc<Self>, inputs: Vec<Rows>, side: usize, cuts: u64) -> Result<Vec<Vec<Pile>>> {
+    /// For each slice its parts, and last the rows whose NULL key matches nothing.
+    async fn cut(self: &Arc<Self>, inputs: Vec<Rows>, side: usize, cuts: u64) -> Result<Vec<Vec<Slice>>> {
         let cutting =
             inputs.into_iter().map(|input| runtime::spawn(runtime::cpu(), Arc::clone(self).cut_one(input, side, cuts)));
-        let by_input = try_join_all(cutting).await?;
-        Ok((0..=SLICES).map(|slice| by_input.iter().map(|piles| piles[slice].clone()).collect()).collect())
+        Ok(transposed(try_join_all(cutting).await?))
     }
 
-    async fn cut_one(self: Arc<Self>, mut input: Rows, side: usize, cuts: u64) -> Result<Vec<Pile>> {
-        let mut piles = vec![Pile::new(input.schema(), &self.work)?; SLICES + 1];
-        let (mut batches, mut bytes, mut is_open) = (Vec::new(), 0, true);
-        while is_open {
-            match input.try_next().await? {
-                Some(batch) => {
-                    bytes += batch_bytes(&batch);
-                    batches.push(compact(&batch)?);
-                }
-                None => is_open = false,
-            }
-            // Many batches are cut together, so that each slice gets a block worth writing.
-            if !is_open || bytes >= (self.room / 4).min(32 << 20) {
-                let _timer = self.work.time.timer();
-                let batch = concat_batches(&input.schema(), &std::mem::take(&mut batches))?;
-                for (pile, picked) in piles.iter_mut().zip(self.rows_by_slice(&batch, side, cuts)?) {
-                    let options = RecordBatchOptions::new().with_row_count(Some(picked.len()));
-                    let columns = take_arrays(batch.columns(), &UInt32Array::from(picked), None)?;
-                    pile.push(&RecordBatch::try_new_with_options(batch.schema(), columns, &options)?)?;
-                }
-                bytes = 0;
+    async fn cut_one(self: Arc<Self>, input: Rows, side: usize, cuts: u64) -> Result<Vec<Slice>> {
+        let (mut cutter, mut input) = (Cutter::new(input.schema(), SLICES + 1, "A join", &self.work), Some(input));
+        while let Some(fits) = cutter.cut_round(&mut input, |batch| self.places(batch, side, cuts)).await? {
+            if !fits || cutter.held_bytes() > self.room / 4 {
+                cutter.spill()?;
             }
         }
-        Ok(piles)
+        cutter.spill()?;
+        cutter.finish()
     }
 
-    fn rows_by_slice(&self, batch: &RecordBatch, side: usize, cuts: u64) -> Result<Vec<Vec<u32>>> {
+    fn places(&self, batch: &RecordBatch, side: usize, cuts: u64) -> Result<Vec<u64>> {
         let keys = evaluate_expressions_to_arrays(&self.keys[side], batch)?;
         let mut hashes = vec![0; batch.num_rows()];
         create_hashes(&keys, &RandomState::with_seed(0x5EED + cuts), &mut hashes)?;
         let nulls = (keys.iter().filter(|_| self.join.null_equality == NullEquality::NullEqualsNothing))
             .fold(None, |nulls, key| NullBuffer::union(nulls.as_ref(), key.logical_nulls().as_ref()));
-        let mut slices = vec![Vec::new(); SLICES + 1];
-        for (row, hash) in hashes.into_iter().enumerate() {
+        for (row, hash) in hashes.iter_mut().enumerate() {
             let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
-            slices[if is_null { SLICES } else { (hash >> 32) as usize % SLICES }].push(row as u32);
+            *hash = if is_null { SLICES as u64 } else { (*hash >> 32) % SLICES as u64 };
         }
-        Ok(slices)
+        Ok(hashes)
     }
 
-    fn queue(&self, mut build: Vec<Vec<Pile>>, mut probe: Vec<Vec<Pile>>, cuts: u64) {
-        let has_rows = |piles: &[Pile]| piles.iter().any(|pile| pile.row_count() > 0);
-        let has_probe_rows = probe.iter().any(|piles| has_rows(piles));
+    fn queue(&self, mut build: Vec<Vec<Slice>>, mut probe: Vec<Vec<Slice>>, cuts: u64) {
+        let has_rows = |parts: &[Slice]| parts.iter().any(|part| part.row_count() > 0);
+        let has_probe_rows = probe.iter().any(|parts| has_rows(parts));
         let [null_build, null_probe] = [&mut build, &mut probe].map(|side| side.pop().unwrap_or_default());
         // `x NOT IN (…)` is never true if the list holds a NULL, and for a NULL `x` only if the list is empty.
         if self.join.null_aware && has_rows(&null_probe) {
@@ -147,25 +130,21 @@ impl Slices {
         }
         let mut waiting = self.waiting.lock();
         waiting.extend(build.into_iter().zip(probe).map(|sides| Pair { sides: sides.into(), cuts }));
-        for pile in null_build.iter().filter(|_| !(self.join.null_aware && has_probe_rows)) {
-            let alone = |block| Pair { sides: [vec![pile.with_blocks(block)], Vec::new()], cuts };
-            waiting.extend(pile.blocks.chunks(1).map(alone));
-        }
+        let unmatched =
+            null_build.into_iter().filter(|_| !(self.join.null_aware && has_probe_rows)).flat_map(Slice::into_blocks);
+        waiting.extend(unmatched.map(|block| Pair { sides: [vec![block], Vec::new()], cuts }));
         waiting.push(Pair { sides: [Vec::new(), null_probe], cuts });
     }
 
     async fn next(self: &Arc<Self>) -> Result<Option<Rows>> {
         loop {
             let Some(Pair { sides, cuts }) = self.waiting.lock().pop() else { return Ok(None) };
-            let [build_fits, probe_fits] = sides.each_ref().map(|piles| {
-                table_bytes(piles.iter().map(Pile::bytes).sum(), piles.iter().map(Pile::row_count).sum()) <= self.room
+            let [build_fits, probe_fits] = sides.each_ref().map(|parts| {
+                table_bytes(parts.iter().map(Slice::bytes).sum(), parts.iter().map(Slice::row_count).sum()) <= self.room
             });
-            let [build, probe] = [0, 1].map(|side| {
-                let piles = futures::stream::iter(
-                    sides[side].clone().into_iter().map(|pile| Ok::<_, Error>(pile.into_rows().err_into())),
-                );
-                rows(self.join.children()[side].schema(), piles.try_flatten())
-            });
+            let [build, probe] = sides;
+            let (build, probe) =
+                (Slice::joined(build, self.join.left().schema()), Slice::joined(probe, self.join.right().schema()));
             // A `NOT IN` slice holds no NULL keys, or else faces no rows, so it is a plain anti join.
             if build_fits || probe_fits {
                 let inputs = vec![Replay::of(vec![build]), Replay::of(vec![probe])];

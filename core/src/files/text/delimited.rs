@@ -152,7 +152,12 @@ pub(super) fn decode(
                     return ControlFlow::Continue(());
                 }
                 None => {
-                    return ControlFlow::Break(Fault::misfit(chunk, &text.as_bytes()[..start], decoder.reading, &value));
+                    return ControlFlow::Break(Fault::misfit(
+                        chunk,
+                        &text.as_bytes()[..start],
+                        decoder.reading,
+                        &value,
+                    ));
                 }
             }
         }

@@ -31,14 +31,36 @@ impl From<JiterError> for Stop<'_> {
     }
 }
 
+#[derive(Clone)]
 struct Parser<'a> {
+    /// What `jiter` reads, and how much of the whole text lies before that.
     text: &'a str,
+    passed: usize,
     jiter: Jiter<'a>,
 }
 
 impl<'a> Parser<'a> {
+    #[inline]
     fn new(text: &'a str) -> Self {
-        Self { text, jiter: Jiter::new(text.as_bytes()).with_allow_inf_nan() }
+        Self { text, passed: 0, jiter: Jiter::new(text.as_bytes()).with_allow_inf_nan() }
+    }
+
+    #[inline]
+    fn position(&self) -> usize {
+        self.passed + self.jiter.current_index()
+    }
+
+    /// Passes over `lead` and a key if they come next. Parsing the keys of each row anew would double the work.
+    #[inline]
+    fn takes_key(&mut self, lead: u8, reading: &Reading) -> bool {
+        let (at, bytes) = (self.jiter.current_index(), self.text.as_bytes());
+        let start = at + 1 + usize::from(bytes.get(at + 1) == Some(&b' '));
+        let end = start + reading.json_key.len();
+        let is_next = bytes.get(at) == Some(&lead) && bytes.get(start..end) == Some(reading.json_key.as_bytes());
+        if is_next {
+            *self = Self { passed: self.passed + end, ..Self::new(&self.text[end..]) };
+        }
+        is_next
     }
 
     /// The next value as it is written.
@@ -77,17 +99,18 @@ fn each_row<'r>(
     });
     let text = good.as_deref().unwrap_or(text).trim_ascii_end();
     let (mut parser, mut rows) = (Parser::new(text), 0);
-    while parser.jiter.current_index() < text.len() {
+    while parser.position() < text.len() {
         let peek = parser.jiter.peek();
-        let before = &text.as_bytes()[..parser.jiter.current_index()];
+        let before = &text.as_bytes()[..parser.position()];
         match peek.map_err(Stop::from).and_then(|peek| take(&mut parser, peek)) {
             Ok(()) => rows += 1,
             Err(Stop::Syntax(error)) => {
+                let index = parser.passed + error.index;
                 // A row that is cut short shows only at the start of the next line.
                 let is_cut = text
-                    .get(before.len()..error.index)
+                    .get(before.len()..index)
                     .is_some_and(|row| row.trim_ascii_end().lines().skip(1).all(|line| line.starts_with('{')));
-                let before = if is_cut { before } else { &text.as_bytes()[..error.index.min(text.len())] };
+                let before = if is_cut { before } else { &text.as_bytes()[..index.min(text.len())] };
                 return Err(chunk
                     .bad_line(before, format!("it is not valid JSON ({})", error.error_type))
                     .hint("ignore_errors => true in the call skips bad lines.")
@@ -224,11 +247,11 @@ pub(super) fn decode<'r>(
         Ok(())
     };
     let (read, bad) = each_row(chunk, &chunk.text()?, options, |parser, peek| {
-        let start = options.skips_bad_lines.then(|| parser.jiter.clone());
+        let start = options.skips_bad_lines.then(|| parser.clone());
         match (take(parser, peek, columns, row), start) {
             (Err(Stop::Misfit(reading, _)), Some(start)) if reading.is_declared => {
                 columns.iter_mut().flatten().for_each(|column| column.truncate(row));
-                parser.jiter = start;
+                *parser = start;
                 parser.jiter.known_skip(peek)?;
             }
             (outcome, _) => row += outcome.map(|()| 1)?,
@@ -257,7 +280,15 @@ fn decode_members<'r>(
         (from..readings.len()).chain(0..from).find(|place| readings[*place].key.as_bytes() == key)
     };
     let find = |raw: &[u8], from: usize| exact(raw, from).or_else(|| exact(unescaped(raw)?.as_bytes(), 0));
-    let (mut from, mut next) = (0, parser.jiter.next_object_bytes()?.map(|key| find(key, 0)));
+    let is_expected = |parser: &mut Parser, lead, place: usize| {
+        readings.get(place).is_some_and(|reading| parser.takes_key(lead, reading))
+    };
+    let mut from = 0;
+    let mut next = if is_expected(parser, b'{', 0) {
+        Some(Some(0))
+    } else {
+        parser.jiter.next_object_bytes()?.map(|key| find(key, 0))
+    };
     while let Some(place) = next {
         let peek = parser.jiter.peek()?;
         match place.and_then(|place| fields[place].as_mut()) {
@@ -269,7 +300,11 @@ fn decode_members<'r>(
             None => parser.jiter.known_skip(peek)?,
         }
         from = place.map_or(from, |place| place + 1);
-        next = parser.jiter.next_key_bytes()?.map(|key| find(key, from));
+        next = if is_expected(parser, b',', from) {
+            Some(Some(from))
+        } else {
+            parser.jiter.next_key_bytes()?.map(|key| find(key, from))
+        };
     }
     Ok(())
 }
@@ -280,7 +315,7 @@ fn unescaped(key: &[u8]) -> Option<String> {
 }
 
 fn decode_value<'r>(parser: &mut Parser, peek: Peek, decoder: &mut Decoder<'r>) -> Result<(), Stop<'r>> {
-    let (reading, start, row) = (decoder.reading, parser.jiter.current_index(), decoder.len());
+    let (reading, start, row) = (decoder.reading, parser.position(), decoder.len());
     let (is_declared, kind) = (reading.is_declared, reading.field.data_type());
     // An inferred type takes only the kind of value that it was inferred from.
     let takes_strings = || is_declared || kind.is_temporal() || kind.is_string();

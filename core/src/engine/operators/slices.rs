@@ -1,0 +1,163 @@
+//! Cuts rows into slices by the hash of their keys. Slices stay in memory while they fit, and go to disk after that.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::{concat_batches, take_arrays};
+use arrow::datatypes::SchemaRef;
+use datafusion::execution::memory_pool::MemoryReservation;
+use futures::{StreamExt, TryStreamExt};
+
+use super::spill::Pile;
+use super::{Rows, Work, rows};
+use crate::error::Result;
+use crate::runtime::{batch_bytes, compact};
+
+/// Many batches are cut together, so that each slice gets one worth handling.
+const ROUND_ROWS: usize = 128 << 10;
+
+/// The rows of one slice that came from one input, in their order.
+#[derive(Default)]
+pub(super) struct Slice {
+    pile: Option<Pile>,
+    held: Vec<RecordBatch>,
+    /// For `held`. It is set once the cutting has ended.
+    memory: Option<MemoryReservation>,
+}
+
+impl Slice {
+    pub fn row_count(&self) -> usize {
+        self.pile.iter().map(Pile::row_count).chain(self.held.iter().map(RecordBatch::num_rows)).sum()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.pile.as_ref().map_or(0, Pile::bytes) + self.held_bytes()
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.held.iter().map(batch_bytes).sum()
+    }
+
+    /// Of a slice that is all on disk.
+    pub fn into_blocks(self) -> Vec<Self> {
+        let alone = |pile: &Pile, block| Self { pile: Some(pile.with_blocks(block)), ..Self::default() };
+        self.pile.iter().flat_map(|pile| pile.blocks.chunks(1).map(move |block| alone(pile, block))).collect()
+    }
+
+    /// One after another.
+    pub fn joined(slices: Vec<Self>, schema: SchemaRef) -> Rows {
+        let one = |Self { pile, held, memory }| {
+            let held = held.into_iter().inspect(move |batch| {
+                memory.iter().for_each(|memory| memory.shrink(batch_bytes(batch).min(memory.size())))
+            });
+            futures::stream::iter(pile).flat_map(Pile::into_rows).err_into().chain(futures::stream::iter(held.map(Ok)))
+        };
+        rows(schema, futures::stream::iter(slices).flat_map(one))
+    }
+}
+
+pub(super) struct Cutter {
+    schema: SchemaRef,
+    slices: Vec<Slice>,
+    memory: MemoryReservation,
+    /// An empty pile in the file that all slices share.
+    file: Option<Pile>,
+    work: Work,
+}
+
+impl Cutter {
+    pub fn new(schema: SchemaRef, count: usize, name: &str, work: &Work) -> Self {
+        let slices = (0..count).map(|_| Slice::default()).collect();
+        Self { schema, slices, memory: work.reserve(name, true), file: None, work: work.clone() }
+    }
+
+    /// Cuts the next rows of `input`, each to the slice that `places` gives it. `None` at the end of the input.
+    ///
+    /// Returns whether all that is held still fits.
+    pub async fn cut_round(
+        &mut self,
+        input: &mut Option<Rows>,
+        places: impl Fn(&RecordBatch) -> Result<Vec<u64>>,
+    ) -> Result<Option<bool>> {
+        let (mut batches, mut row_count, mut bytes) = (Vec::new(), 0, 0);
+        while row_count < ROUND_ROWS
+            && bytes < (self.work.limit() / 64).min(16 << 20)
+            && let Some(open) = input
+        {
+            let Some(batch) = open.try_next().await? else {
+                *input = None;
+                break;
+            };
+            (row_count, bytes) = (row_count + batch.num_rows(), bytes + batch_bytes(&batch));
+            batches.push(compact(&batch)?);
+        }
+        if batches.is_empty() {
+            return Ok(None);
+        }
+        let (_timer, batch) = (self.work.time.timer(), concat_batches(&self.schema, &batches)?);
+        let mut picked: Vec<_> =
+            self.slices.iter().map(|_| Vec::with_capacity(row_count / self.slices.len() * 5 / 4)).collect();
+        (0u32..).zip(places(&batch)?).for_each(|(row, place)| picked[place as usize].push(row));
+        for (slice, picked) in self.slices.iter_mut().zip(picked).filter(|(_, picked)| !picked.is_empty()) {
+            let options = RecordBatchOptions::new().with_row_count(Some(picked.len()));
+            let columns = take_arrays(batch.columns(), &UInt32Array::from(picked), None)?;
+            slice.held.push(compact(&RecordBatch::try_new_with_options(batch.schema(), columns, &options)?)?);
+        }
+        Ok(Some(self.memory.try_grow(bytes).is_ok()))
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.memory.size()
+    }
+
+    /// Replaces the rows in memory by what `reduce` makes of them, if that halves a first slice. Returns whether it did.
+    pub async fn reduce(&mut self, reduce: impl Fn(Rows) -> Result<Rows>) -> Result<bool> {
+        let mut is_worth_it = false;
+        for slice in self.slices.iter_mut().filter(|slice| !slice.held.is_empty()) {
+            let (before, held) = (slice.held_bytes(), std::mem::take(&mut slice.held));
+            slice.held =
+                reduce(rows(Arc::clone(&self.schema), futures::stream::iter(held).map(Ok)))?.try_collect().await?;
+            is_worth_it |= slice.held_bytes() < before / 2;
+            if !is_worth_it {
+                return Ok(false);
+            }
+        }
+        // What is left must have room to grow again.
+        let left = self.slices.iter().map(Slice::held_bytes).sum::<usize>();
+        Ok(left < self.memory.size() / 4 * 3 && self.memory.try_resize(left).is_ok())
+    }
+
+    pub fn spill(&mut self) -> Result<()> {
+        let (_timer, schema) = (self.work.time.timer(), &self.schema);
+        let file = match &self.file {
+            Some(file) => file,
+            None => self.file.insert(Pile::new(Arc::clone(schema), &self.work)?),
+        };
+        for slice in self.slices.iter_mut().filter(|slice| !slice.held.is_empty()) {
+            slice
+                .pile
+                .get_or_insert_with(|| file.beside())
+                .push(&concat_batches(schema, &std::mem::take(&mut slice.held))?)?;
+        }
+        self.memory.free();
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Vec<Slice>> {
+        // Once memory has run short, the next step will need all of it.
+        if self.file.is_some() {
+            self.spill()?;
+        }
+        for slice in self.slices.iter_mut().filter(|slice| !slice.held.is_empty()) {
+            slice.memory = Some(self.memory.split(slice.held_bytes().min(self.memory.size())));
+        }
+        Ok(self.slices)
+    }
+}
+
+/// From each input's slices to each slice's parts.
+pub(super) fn transposed(by_input: Vec<Vec<Slice>>) -> Vec<Vec<Slice>> {
+    let count = by_input.first().map_or(0, Vec::len);
+    let mut by_input: Vec<_> = by_input.into_iter().map(Vec::into_iter).collect();
+    (0..count).map(|_| by_input.iter_mut().filter_map(Iterator::next).collect()).collect()
+}
