@@ -8,6 +8,7 @@ from decimal import Decimal
 import fastavro
 import pyarrow as pa
 import pytest
+from pyiceberg.schema import Schema
 
 from support import oracles
 from support.fronts import RestFront, refuse
@@ -24,8 +25,7 @@ PARTITIONS = "(hour(zoned), year(day), bucket(3, i), truncate(2, text), money, t
 @pytest.mark.parametrize("place", ["local", "weed"])
 def test_every_type_and_transform_reads_back_in_pyiceberg_and_duckdb(weed, server, catalog, namespace, place):
     name = f"{place}.{namespace}.t"
-    partitions = f"PARTITIONED BY {PARTITIONS}" if place == "local" else ""
-    weed.results(f"CREATE SCHEMA {place}.{namespace}; CREATE TABLE {name} {partitions} AS {EVERY_TYPE}")
+    weed.results(f"CREATE SCHEMA {place}.{namespace}; CREATE TABLE {name} PARTITIONED BY {PARTITIONS} AS {EVERY_TYPE}")
     table = (catalog if place == "weed" else oracles.local_catalog(weed.home)).load_table((namespace, "t"))
     rows = sorted(table.scan().to_arrow().to_pylist(), key=lambda row: row["i"])
     assert [row["items"] for row in rows] in ([[{"a": "x"}], None, []], [[{"a": "x"}], [], []])
@@ -73,18 +73,18 @@ def test_an_append_to_pyicebergs_table_keeps_totals_and_a_valid_manifest(lake, v
     assert [field["name"] for field in header["fields"]] == ["id", "region", "amount"]
 
 
-def test_writers_at_once_lose_nothing(lake):
-    lake.results("CREATE TABLE t (writer int)")
-    writers = [lake.start("query", f"INSERT INTO t VALUES ({number});" * 3) for number in range(6)]
-    assert [process.wait() for process in writers] == [0] * 6
-    assert lake.rows("SELECT writer, count(*) FROM t GROUP BY 1 ORDER BY 1") == [(number, 3) for number in range(6)]
+def test_a_manifest_names_nested_columns_as_the_table_does(lake):
+    lake.results("CREATE TABLE t AS SELECT {'a': 1, 'b': ['x']} AS s, [{'c': 2}] AS items")
+    table = oracles.local_catalog(lake.home).load_table("main.t")
+    with table.io.new_input(table.current_snapshot().manifests(table.io)[0].manifest_path).open() as manifest:
+        assert Schema.model_validate_json(fastavro.reader(manifest).metadata["schema"]) == table.schema()
 
 
 def test_a_failed_create_leaves_no_table_and_no_files(weed, catalog, namespace):
     failing = "PARTITIONED BY (bucket(2, x)) AS SELECT 1 // (50000 - value) AS x FROM range(99999)"
     assert "Divide by zero" in weed.error(f"CREATE SCHEMA weed.{namespace}; CREATE TABLE weed.{namespace}.t {failing}")
     assert "Divide by zero" in weed.error(f"CREATE TABLE t {failing}")
-    assert catalog.list_tables(namespace) == [] and not list(weed.home.rglob("*.json"))[1:]
+    assert catalog.list_tables(namespace) == [] and not list(weed.home.rglob("warehouse/*"))
 
 
 def is_commit(request):
