@@ -112,7 +112,10 @@ pub fn run(command: Command) -> Result<()> {
         Command::Add { name, mut settings } => {
             let mut connection = Connection { name, ..Connection::default() };
             // What is taken as pasted text has been tidied, and must not be saved again as typed.
-            let is_understood = settings.kind.is_some()
+            let is_arn =
+                |text: &mut String| text.starts_with("arn:") && settings.kind.is_none() && connection.fill_from(text);
+            let is_understood = settings.warehouse.take_if(is_arn).is_some()
+                || settings.kind.is_some()
                 || settings.preset.is_some()
                 || [&mut settings.uri, &mut settings.warehouse]
                     .into_iter()
@@ -208,6 +211,7 @@ fn save(lakelens: &Lakelens, mut connection: Connection, mut settings: Settings,
         let field = if address.starts_with("s3://") { &mut connection.warehouse } else { &mut connection.s3_endpoint };
         *field = address;
     }
+    connection.fill_from_service();
     connection.validate()?;
 
     let mut secrets = Vec::new();

@@ -109,7 +109,11 @@ impl Authenticator {
 
     /// Called when the server refused a request. Returns whether signing again could help.
     pub async fn renew(&self, catalog_uri: &str, sent: &http::HeaderMap) -> bool {
-        *self.token.lock().await = None;
+        // Of many requests that were refused together, only the first asks for a new token.
+        let was_sent = |token: &mut Token| {
+            sent.get(AUTHORIZATION).is_none_or(|header| header.as_bytes().ends_with(token.secret.expose().as_bytes()))
+        };
+        self.token.lock().await.take_if(was_sent);
         let has_other_keys = match self.keys.get().filter(|_| self.connection.effective_auth() == Auth::SigV4) {
             Some(keys) => keys.renew_after_refusal(sent).await.unwrap_or(false),
             None => false,
@@ -171,6 +175,9 @@ impl Authenticator {
             _ if reply.status.is_success() => {
                 Err(ErrorKind::Auth.error(format!("No token in the answer from {url}")).hint("Check the token URL."))
             }
+            _ if reply.status.is_server_error() || reply.status.as_u16() == 429 => Err(ErrorKind::Auth
+                .error(format!("The token server answered {}", reply.words(self)))
+                .hint("Try again when it is back.")),
             _ => Err(ErrorKind::Auth
                 .error(format!("The token server answered {}", reply.words(self)))
                 .hint("Check the client id, the client secret, the scope and the token URL.")),

@@ -18,7 +18,7 @@ use crate::config::{Auth, Connection, ConnectionKind};
 use crate::error::{Error, ErrorKind, Result, root_cause};
 use crate::runtime;
 use crate::secret::Vault;
-use crate::storage::http::client_for;
+use crate::storage::http::{advice, client_for};
 use crate::storage::{StoreSettings, aws};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -43,7 +43,7 @@ fn is_same_host(own: &str, other: &str) -> bool {
 fn unreachable(url: &str, error: &reqwest::Error) -> Error {
     ErrorKind::Network
         .error(format!("No answer from {}: {}", origin(url), root_cause(error)))
-        .hint("Check the address and port, and that the server is running.")
+        .hint(advice(&root_cause(error), "Check the address and port, and that the server is running."))
 }
 
 pub(super) struct Reply {

@@ -2,6 +2,8 @@
 
 use super::{Auth, Connection, ConnectionKind};
 
+const UNITY_TOKEN_PATH: &str = "/oidc/v1/token";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Preset {
     pub id: &'static str,
@@ -49,7 +51,7 @@ impl Preset {
     /// Keeps the host that the connection has, and a path unless it is another preset's.
     pub fn apply(self, connection: &mut Connection) {
         let path_of = |uri: &'static str| uri.strip_prefix("https://HOST");
-        let typed = connection.uri.trim().trim_end_matches('/');
+        let typed = connection.uri.trim().trim_end_matches('/').trim_end_matches("/v1/config").trim_end_matches("/v1");
         let bare = Self::ALL.iter().find_map(|other| typed.strip_suffix(path_of(other.uri)?)).unwrap_or(typed);
         let is_blank = typed.is_empty() || Self::ALL.iter().any(|other| other.uri == typed);
         connection.uri = match path_of(self.uri) {
@@ -78,9 +80,9 @@ impl Connection {
         {
             self.warehouse = names.trim_end_matches('/').replace('/', "_");
         }
-        if let Some((origin, _)) = self.uri.split_once("/api/2.1/unity-catalog/").filter(|_| self.token_uri.is_empty())
-        {
-            self.token_uri = format!("{origin}/oidc/v1/token");
+        let is_derived = self.token_uri.is_empty() || self.token_uri.ends_with(UNITY_TOKEN_PATH);
+        if let Some((origin, _)) = self.uri.split_once("/api/2.1/unity-catalog/").filter(|_| is_derived) {
+            self.token_uri = format!("{origin}{UNITY_TOKEN_PATH}");
         }
     }
 }

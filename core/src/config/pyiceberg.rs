@@ -30,7 +30,7 @@ pub(crate) fn usual_file() -> Result<PathBuf> {
 /// Each catalog's name, and its connection or the reason why it has none.
 pub(crate) fn read(path: &Path) -> Result<Vec<(String, Result<Imported>)>> {
     // The parser's own message can quote a secret.
-    let file: Value = serde_yaml_ng::from_str(
+    let mut file: Value = serde_yaml_ng::from_str(
         &std::fs::File::open(path)
             .map_err(Into::into)
             .and_then(read_script)
@@ -40,6 +40,8 @@ pub(crate) fn read(path: &Path) -> Result<Vec<(String, Result<Imported>)>> {
         let line = error.location().map(|place| format!(" at line {}", place.line())).unwrap_or_default();
         ErrorKind::Invalid.error(format!("{} is not valid YAML{line}", path.display()))
     })?;
+    file.apply_merge()
+        .map_err(|_| ErrorKind::Invalid.error(format!("{} has a << that names no mapping", path.display())))?;
     let catalogs = file["catalog"].as_mapping().filter(|catalogs| !catalogs.is_empty());
     let catalogs = catalogs.ok_or_else(|| ErrorKind::Invalid.error(format!("{} names no catalog", path.display())))?;
     let one = |(name, settings)| {
@@ -74,7 +76,13 @@ fn imported(name: &str, settings: &BTreeMap<String, String>) -> Result<Imported>
         ..Connection::default()
     };
     match get(&["type"]).to_lowercase().as_str() {
-        "glue" => connection.kind = ConnectionKind::Glue,
+        "glue" => {
+            connection.kind = ConnectionKind::Glue;
+            connection.uri = settings
+                .get("glue.endpoint")
+                .map(|own| format!("{}/iceberg", own.trim_end_matches('/')))
+                .unwrap_or_default();
+        }
         "rest" | "" if connection.fill_from(&get(&["uri"])) => {}
         other => {
             let kind = if other.is_empty() { "not a REST catalog".into() } else { format!("a {other} catalog") };
@@ -83,11 +91,23 @@ fn imported(name: &str, settings: &BTreeMap<String, String>) -> Result<Imported>
             );
         }
     }
-    if let Some(key) = settings.keys().find(|key| {
-        key.starts_with("ssl.")
-            || key.ends_with("role-arn")
-            || (key.starts_with("header.") && !key.ends_with("delegation"))
-    }) {
+    let is_foreign = |(key, value): &(&String, &String)| match key.as_str() {
+        "auth.type" => !["oauth2", "noop"].contains(&value.as_str()),
+        "uri" => url::Url::parse(value).is_ok_and(|url| url.password().is_some()),
+
+        _ => {
+            key.starts_with("ssl.")
+                || key.ends_with("role-arn")
+                || key.ends_with("session-token")
+                || (key.starts_with("header.") && !key.ends_with("delegation"))
+        }
+    };
+    if let Some((key, value)) = settings.iter().find(is_foreign) {
+        let key = match key.as_str() {
+            "uri" => "a password in its uri".into(),
+            "auth.type" => format!("auth.type to {value}"),
+            _ => key.clone(),
+        };
         return Err(ErrorKind::Unsupported.error(format!("It sets {key}, which a connection cannot hold")));
     }
     let is_glue_api = connection.kind == ConnectionKind::Glue && !settings.contains_key("uri");

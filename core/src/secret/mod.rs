@@ -30,9 +30,10 @@ impl Secret {
 
     /// Removes this secret from a server's reply, which may echo the request.
     pub(crate) fn redact(&self, text: &str) -> String {
+        let in_form: String = url::form_urlencoded::byte_serialize(self.expose().as_bytes()).collect();
         match self.expose() {
             "" => text.to_owned(),
-            secret => text.replace(secret, "[hidden]"),
+            secret => text.replace(secret, "[hidden]").replace(&in_form, "[hidden]"),
         }
     }
 }

@@ -20,7 +20,7 @@ use object_store::aws::AwsCredential;
 use tokio::sync::Mutex;
 
 use super::RemoteSigner;
-use super::vended::{self, Vended, renewal_time};
+use super::vended::{self, RETRY_AFTER, Vended, renewal_time};
 use crate::error::{ErrorKind, Result, root_cause};
 use crate::secret::Secret;
 
@@ -32,6 +32,8 @@ const REREAD_AFTER: Duration = Duration::from_secs(300);
 #[derive(Debug)]
 pub(crate) enum AwsKeys {
     Unsigned,
+    /// Unsigned, because the keys at hand are not for this server.
+    Withheld,
     Fixed {
         id: String,
         secret: Secret,
@@ -54,7 +56,7 @@ impl AwsKeys {
     /// `None` when the chain has no keys to offer, which is enough for a public bucket.
     pub async fn find(&self) -> Result<Option<AwsCredential>> {
         match self {
-            Self::Unsigned | Self::Remote(_) => Ok(None),
+            Self::Unsigned | Self::Withheld | Self::Remote(_) => Ok(None),
             Self::Vended(vended) => {
                 vended::aws_keys(&*vended.current().await?).map(Some).ok_or_else(vended::no_longer_lent)
             }
@@ -67,9 +69,16 @@ impl AwsKeys {
                 let mut found = found.lock().await;
                 let now = SystemTime::now();
                 if found.as_ref().is_none_or(|(_, renew_at)| *renew_at <= now) {
-                    let keys = ask_chain(profile.as_deref()).await?;
-                    let expiry = keys.as_ref().and_then(Credentials::expiry);
-                    *found = Some((keys, expiry.map_or(now + REREAD_AFTER, renewal_time)));
+                    let old =
+                        found.as_ref().and_then(|(keys, _)| keys.clone()).filter(|keys| keys.expiry() > Some(now));
+                    *found = Some(match ask_chain(profile.as_deref()).await {
+                        Err(_) if old.is_some() => (old, now + RETRY_AFTER),
+                        keys => {
+                            let keys = keys?;
+                            let expiry = keys.as_ref().and_then(Credentials::expiry);
+                            (keys, expiry.map_or(now + REREAD_AFTER, renewal_time))
+                        }
+                    });
                 }
                 Ok(found.as_ref().and_then(|(keys, _)| keys.as_ref()).map(|keys| AwsCredential {
                     key_id: keys.access_key_id().to_owned(),

@@ -49,7 +49,7 @@ impl StoreSettings {
             && matches!(*self.keys, AwsKeys::Chain { .. })
             && self.keys.find().await?.is_some_and(|keys| keys.token.is_some())
         {
-            self.keys = Arc::new(AwsKeys::Unsigned);
+            self.keys = Arc::new(AwsKeys::Withheld);
         }
         self.endpoint = Some(endpoint);
         Ok(())
@@ -88,8 +88,15 @@ impl Stores {
     {
         let path = Path::parse(disguise(key)).map_err(|error| ErrorKind::Invalid.error(error.to_string()))?;
         let (this, bucket) = (Arc::clone(self), bucket.to_owned());
-        runtime::spawn(runtime::io(), async move { request(this.store(&bucket).await?, path).await.map_err(explain) })
-            .await
+        let outcome =
+            runtime::spawn(
+                runtime::io(),
+                async move { request(this.store(&bucket).await?, path).await.map_err(explain) },
+            );
+        outcome.await.map_err(|error| match (error.kind, &*self.settings.keys) {
+            (ErrorKind::Auth, AwsKeys::Withheld) => error.hint("Your session token is not sent to a server that you have not named. If you trust it, make it a connection's S3 endpoint."),
+            _ => error,
+        })
     }
 
     async fn store(&self, bucket: &str) -> Result<Store> {
@@ -139,7 +146,7 @@ impl Stores {
             builder
                 .with_bucket_name(bucket)
                 .with_retry(retries())
-                .with_http_connector(Transport { s3: None })
+                .with_http_connector(Transport::Token { vended: self.settings.vended.clone(), azure_host: None })
                 .build()
                 .map_err(explain)?,
         ))
@@ -167,7 +174,14 @@ impl Stores {
             .with_container_name(container)
             .with_endpoint(endpoint);
         Ok(Arc::new(
-            builder.with_retry(retries()).with_http_connector(Transport { s3: None }).build().map_err(explain)?,
+            builder
+                .with_retry(retries())
+                .with_http_connector(Transport::Token {
+                    vended: self.settings.vended.clone(),
+                    azure_host: Some(host.into()),
+                })
+                .build()
+                .map_err(explain)?,
         ))
     }
 
@@ -186,7 +200,7 @@ impl Stores {
             .with_region(&region)
             .with_credentials(Arc::clone(&self.settings.keys) as _)
             .with_skip_signature(self.settings.keys.find().await?.is_none())
-            .with_http_connector(Transport { s3: Some((Arc::clone(&self.settings.keys), region)) })
+            .with_http_connector(Transport::S3 { keys: Arc::clone(&self.settings.keys), region })
             .with_retry(retries());
         let builder = match &self.settings.endpoint {
             Some(endpoint) => builder.with_endpoint(endpoint.trim_end_matches('/')).with_allow_http(true),
@@ -219,6 +233,13 @@ fn explain(error: object_store::Error) -> Error {
         object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. } => {
             ErrorKind::Auth.error(words).hint("Check the storage keys, and that they may access this bucket.")
         }
-        _ => ErrorKind::Network.error(words).hint("Check the S3 endpoint and region, and that the server is running."),
+        _ if words.contains("Token") || words.contains("Authentication") => {
+            ErrorKind::Auth.error(words).hint("Check the storage keys.")
+        }
+        _ if cause.contains("status code") => ErrorKind::Server.error(words),
+        _ => ErrorKind::Network.error(&words).hint(super::http::advice(
+            &words,
+            "Check the storage endpoint and region, and that the server is running.",
+        )),
     }
 }

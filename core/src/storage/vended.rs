@@ -22,6 +22,9 @@ type Renew = Box<dyn Fn() -> BoxFuture<'static, Result<Properties>> + Send + Syn
 
 const MAX_RENEWAL_MARGIN: Duration = Duration::from_secs(300);
 
+/// When an early renewal fails, the old keys serve on for this long before the next try.
+pub(super) const RETRY_AFTER: Duration = Duration::from_secs(2);
+
 pub(crate) struct Vended {
     held: Mutex<(Arc<Properties>, Option<SystemTime>)>,
     renew: Renew,
@@ -52,8 +55,12 @@ impl Vended {
     /// Of many requests that were refused together, only the first asks the catalog.
     pub(super) async fn renewed_if(&self, is_stale: impl FnOnce(&Properties) -> bool) -> Result<Arc<Properties>> {
         let mut held = self.held.lock().await;
-        if held.1.is_some_and(|renew_at| renew_at <= SystemTime::now()) || is_stale(&held.0) {
-            *held = lease((self.renew)().await.map_err(|error| error.context("Cannot renew the storage keys"))?);
+        let is_stale = is_stale(&held.0);
+        if is_stale || held.1.is_some_and(|renew_at| renew_at <= SystemTime::now()) {
+            match (self.renew)().await {
+                Err(_) if !is_stale => held.1 = Some(SystemTime::now() + RETRY_AFTER),
+                renewed => *held = lease(renewed.map_err(|error| error.context("Cannot renew the storage keys"))?),
+            }
         }
         Ok(Arc::clone(&held.0))
     }
