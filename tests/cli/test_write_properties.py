@@ -163,7 +163,7 @@ def test_each_transform_gives_the_partition_that_pyiceberg_would(lake, duck, tmp
 @pytest.mark.parametrize(
     ("column", "value", "field"),
     [
-        ("k", "CAST(-2147483648 AS int)", "truncate(10, k)"),
+        
         ("k", "CAST('NaN' AS double)", "k"),
         ("k", "CAST(-1.5 AS float)", "k"),
         ("k", "{'inner': 'a'}", "k.inner"),
@@ -196,6 +196,10 @@ def test_a_uuid_can_be_a_partition_field(lake, duck, field):
     assert rows == [(value,), (None,)]
     if field != "k":
         assert {task.file.partition[0] for task in place.table().scan().plan_files()} == {1488055340 % 4, None}
+
+
+def test_a_partition_value_beyond_its_type_is_refused(lake):
+    assert "too small" in lake.error("CREATE TABLE t PARTITIONED BY (truncate(10, k)) AS SELECT (-2147483648)::int AS k")
 
 
 def test_each_zero_keeps_its_sign_in_a_partition_column(lake):

@@ -66,7 +66,9 @@ fn typed_keys_reach_neither_history_nor_tabs() {
     let stored = || {
         let tabs = std::fs::read_dir(home.path().join("data/tabs")).into_iter().flatten();
         let files = tabs.chain(std::fs::read_dir(home.path().join("data")).unwrap());
-        files.filter_map(|file| std::fs::read(file.ok()?.path()).ok()).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        files
+            .filter_map(|file| std::fs::read(file.ok()?.path()).ok())
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
     };
     window.wait_until("the tab and the history", |_| stored().filter(|text| text.contains("[hidden]")).count() >= 2);
     assert!(!stored().any(|text| text.contains("planted/secret")));

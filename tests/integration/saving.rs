@@ -27,7 +27,9 @@ fn a_table_is_designed_added_to_replaced_and_brought_back() {
     window.click("Add a property");
     window.fill("Property 1", "owner");
     window.fill("Value of property 1", "the shop's team");
-    window.wait_for("PARTITIONED BY (month(day))\nORDER BY (\"sum(value)\" DESC)\nTBLPROPERTIES ('owner' = 'the shop''s team')");
+    window.wait_for(
+        "PARTITIONED BY (month(day))\nORDER BY (\"sum(value)\" DESC)\nTBLPROPERTIES ('owner' = 'the shop''s team')",
+    );
     window.click("Create table");
     window.wait_for("Column sum(value) is named sum_value");
     window.click("Done");
@@ -70,10 +72,17 @@ fn the_wizard_has_presets_and_reads_pyicebergs_file() {
     window.click("REST catalog");
     window.fill("Catalog URL", "http://127.0.0.1:1");
     window.click("Polaris");
-    assert_eq!([window.value_of("Catalog URL"), window.value_of("Scope")], ["http://127.0.0.1:1/api/catalog", "PRINCIPAL_ROLE:ALL"]);
+    assert_eq!(
+        [window.value_of("Catalog URL"), window.value_of("Scope")],
+        ["http://127.0.0.1:1/api/catalog", "PRINCIPAL_ROLE:ALL"]
+    );
 
     let file = home.path().join(".pyiceberg.yaml");
-    std::fs::write(&file, "catalog:\n  prod:\n    uri: http://127.0.0.1:1/catalog\n    credential: me:planted\n  old:\n    type: hive\n").unwrap();
+    std::fs::write(
+        &file,
+        "catalog:\n  prod:\n    uri: http://127.0.0.1:1/catalog\n    credential: me:planted\n  old:\n    type: hive\n",
+    )
+    .unwrap();
     window.fill("ARN or URL", file.to_str().unwrap());
     window.click("prod");
     assert!(!window.is_enabled("old"));

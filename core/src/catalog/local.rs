@@ -286,7 +286,7 @@ impl Catalog for LocalCatalog {
         self.with_database(move |db, this| {
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let current = this.existing_location(&transaction, &table)?;
-            let metadata: TableMetadata = serde_json::from_slice(&std::fs::read(disk_path(&current)?)?)?;
+            let metadata: TableMetadata = super::parse_for_writing(&std::fs::read(disk_path(&current)?)?)?;
             requirements.iter().try_for_each(|requirement| requirement.check(Some(&metadata)))?;
             let builder = updates.into_iter().try_fold(metadata.into_builder(Some(current.clone())), |builder, update| update.apply(builder))?;
             let version = current.rsplit('/').next().and_then(|name| name.split('-').next()?.parse::<u32>().ok()).unwrap_or(0);

@@ -45,6 +45,24 @@ pub(crate) struct LoadedTable {
     pub stores: Arc<Stores>,
 }
 
+/// Parses metadata in full. A partition field that PyIceberg has dropped keeps its column's name, which the builder refuses.
+pub(crate) fn parse_for_writing(json: &[u8]) -> serde_json::Result<::iceberg::spec::TableMetadata> {
+    if memchr::memmem::find(json, b"\"void\"").is_none() {
+        return serde_json::from_slice(json);
+    }
+    let mut metadata: serde_json::Value = serde_json::from_slice(json)?;
+    let schemas = metadata["schemas"].as_array().into_iter().flatten().chain([&metadata["schema"]]);
+    let columns: Vec<_> =
+        schemas.filter_map(|schema| schema["fields"].as_array()).flatten().map(|field| field["name"].clone()).collect();
+    let specs = metadata.get_mut("partition-specs").and_then(|specs| specs.as_array_mut()).into_iter().flatten();
+    for field in specs.filter_map(|spec| spec["fields"].as_array_mut()).flatten() {
+        if field["transform"] == "void" && columns.contains(&field["name"]) {
+            field["name"] = format!("{}_{}", field["name"].as_str().unwrap_or_default(), field["field-id"]).into();
+        }
+    }
+    serde_json::from_value(metadata)
+}
+
 #[async_trait]
 pub(crate) trait Catalog: fmt::Debug + Send + Sync {
     /// The names one level below `parent`.

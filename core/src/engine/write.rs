@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ::iceberg::spec::{NullOrder, SortDirection, TableMetadata, Transform};
-use arrow::array::{Array, UInt64Array};
+use arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
 use arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::{Column, ScalarValue};
-use datafusion::functions::core::expr_fn::get_field;
+
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 
 use super::functions::array_function;
@@ -177,15 +177,18 @@ fn arranged(rows: LogicalPlan, metadata: &TableMetadata) -> Result<LogicalPlan> 
 
 fn transformed(metadata: &TableMetadata, source_id: i32, transform: Transform, result: &::iceberg::spec::Type) -> Expr {
     let path = crate::iceberg::path_in(metadata.current_schema().as_struct().fields(), source_id).unwrap_or_default();
-    let source = match path.split_first() {
-        Some((root, inner)) if transform != Transform::Void => inner
-            .iter()
-            .fold(Expr::Column(Column::from_name(&root.name)), |outer, inner| get_field(outer, inner.name.as_str())),
-        _ => lit(ScalarValue::Null),
-    };
+    let root = path.first().filter(|_| transform != Transform::Void);
+    let source = root.map_or(lit(ScalarValue::Null), |root| Expr::Column(Column::from_name(&root.name)));
+    let inside: Vec<_> = path.iter().skip(1).filter(|_| root.is_some()).map(|field| field.name.clone()).collect();
     let key = types::stored_field(&::iceberg::spec::NestedField::optional(0, "", result.clone()))
         .with_metadata(Default::default());
     let data_type = key.data_type().clone();
-    array_function("transform", Arc::new(key), move |array| write::apply_transform(transform, array, &data_type))
-        .call(vec![source])
+    let field_of = |outer: ArrayRef, name: &String| {
+        let (fields, columns) = outer.as_struct().flatten();
+        fields.find(name).map_or(outer, |(place, _)| Arc::clone(&columns[place]))
+    };
+    array_function("transform", Arc::new(key), move |array| {
+        write::apply_transform(transform, &inside.iter().fold(Arc::clone(array), field_of), &data_type)
+    })
+    .call(vec![source])
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StructArray, new_null_array};
 use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{DataType, Decimal128Type, Field, Float32Type};
+use arrow::datatypes::{DataType, Decimal128Type, Field, Float32Type, TimeUnit};
 use arrow::util::display::{FormatOptions, array_value_to_string};
 
 use super::types::{is_uuid, parse_uuids};
@@ -70,12 +70,33 @@ pub(crate) fn checked_cast(array: &ArrayRef, target: &Field, on_loss: &dyn Fn(Lo
         }
         (_, to) => {
             let stored = cast_with_options(array, to, &STRICT)?;
-            check_rounding(array, &stored, on_loss).map(|()| stored)?
+            // Text is compared by way of a finer type than the one that it goes into.
+            let finer = match to {
+                _ if !array.data_type().is_string() => None,
+                &Decimal128(digits, scale) => Some(Decimal256(76, (76 - digits as i8 + scale).min(scale + 20))),
+                Date32 => Some(Timestamp(TimeUnit::Microsecond, None)),
+                Timestamp(_, zone) => Some(Timestamp(TimeUnit::Nanosecond, zone.clone())),
+                Time64(_) => Some(Time64(TimeUnit::Nanosecond)),
+                _ => None,
+            };
+            check_rounding(
+                &finer.and_then(|finer| cast(array, &finer).ok()).unwrap_or(Arc::clone(array)),
+                array,
+                &stored,
+                on_loss,
+            )
+            .map(|()| stored)?
         }
     })
 }
 
-fn check_rounding(given: &ArrayRef, stored: &ArrayRef, on_loss: &dyn Fn(Loss) -> Result<()>) -> Result<()> {
+/// `typed` is `given` as the user wrote it.
+fn check_rounding(
+    given: &ArrayRef,
+    typed: &ArrayRef,
+    stored: &ArrayRef,
+    on_loss: &dyn Fn(Loss) -> Result<()>,
+) -> Result<()> {
     let (from, to) = (given.data_type(), stored.data_type());
     let may_round = match (from, to) {
         (DataType::Timestamp(given, _), DataType::Timestamp(stored, _)) => given > stored,
@@ -85,13 +106,15 @@ fn check_rounding(given: &ArrayRef, stored: &ArrayRef, on_loss: &dyn Fn(Loss) ->
     let Some(back) = may_round.then(|| cast(stored, from).ok()).flatten() else { return Ok(()) };
     let refusal = |problem: String, hint: &str| Err(ErrorKind::Invalid.error(problem).hint(hint));
     let mut is_reported = false;
-    for row in arrow::compute::kernels::cmp::distinct(given, &back)?.values().set_indices() {
+    for row in
+        arrow::compute::kernels::cmp::distinct(given, &back)?.values().set_indices().filter(|row| given.is_valid(*row))
+    {
         let is_overflow =
             stored.as_primitive_opt::<Float32Type>().is_some_and(|floats| floats.value(row).is_infinite());
         if is_reported && !is_overflow {
             continue;
         }
-        let [before, after] = [given, stored].map(|values| array_value_to_string(values, row).map_err(Error::from));
+        let [before, after] = [typed, stored].map(|values| array_value_to_string(values, row).map_err(Error::from));
         match (before?, after?) {
             (before, _) if is_overflow => {
                 return refusal(format!("{before} is too large for a float"), "Use a double.");

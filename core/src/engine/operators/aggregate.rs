@@ -38,7 +38,7 @@ pub(super) type Prepared = Shared<BoxFuture<'static, Result<Arc<Vec<Mutex<Vec<Ve
 
 /// What the first step's table may take before it passes its groups on and starts again.
 pub(super) fn first_step_bytes(limit: usize) -> usize {
-    (limit / 32).min(std::env::var("CAP").ok().and_then(|cap| cap.parse::<usize>().ok()).unwrap_or(16) << 20)
+    (limit / 32).min(16 << 20)
 }
 
 /// A grouping whose rows come in no useful order, and whose aggregates ask for none.

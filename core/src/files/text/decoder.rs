@@ -123,7 +123,12 @@ impl<'a> Decoder<'a> {
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.nulls.len()
+        match &self.values {
+            Values::Longs(_, values) => values.len(),
+            Values::Doubles(values) => values.len(),
+            Values::Text(texts) => texts.offsets.len() - 1,
+            _ => self.nulls.len(),
+        }
     }
 
     pub fn push_null(&mut self) {

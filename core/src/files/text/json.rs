@@ -31,6 +31,34 @@ impl From<JiterError> for Stop<'_> {
     }
 }
 
+/// A key as JSON writes it, with its colon.
+#[derive(Clone, Debug)]
+pub(super) struct Key {
+    text: String,
+    /// Its first 16 bytes as a number, and which bits of that count. Most keys are too short for `memcmp` to pay.
+    head: (u128, u128),
+}
+
+impl Key {
+    pub fn new(name: &str) -> Self {
+        let text = format!("{}:", serde_json::Value::from(name));
+        let head = text
+            .bytes()
+            .take(16)
+            .rev()
+            .fold((0, 0), |(bits, mask), byte| (bits << 8 | u128::from(byte), mask << 8 | 0xff));
+        Self { text, head }
+    }
+
+    #[inline(always)]
+    fn starts(&self, bytes: &[u8]) -> bool {
+        match bytes.first_chunk().filter(|_| self.text.len() <= 16) {
+            Some(head) => u128::from_le_bytes(*head) & self.head.1 == self.head.0,
+            None => bytes.starts_with(self.text.as_bytes()),
+        }
+    }
+}
+
 #[derive(Clone)]
 struct Parser<'a> {
     /// What `jiter` reads, and how much of the whole text lies before that.
@@ -51,12 +79,12 @@ impl<'a> Parser<'a> {
     }
 
     /// Passes over `lead` and a key if they come next. Parsing the keys of each row anew would double the work.
-    #[inline]
+    #[inline(always)]
     fn takes_key(&mut self, lead: u8, reading: &Reading) -> bool {
         let (at, bytes) = (self.jiter.current_index(), self.text.as_bytes());
         let start = at + 1 + usize::from(bytes.get(at + 1) == Some(&b' '));
-        let end = start + reading.json_key.len();
-        let is_next = bytes.get(at) == Some(&lead) && bytes.get(start..end) == Some(reading.json_key.as_bytes());
+        let end = start + reading.json_key.text.len();
+        let is_next = bytes.get(at) == Some(&lead) && reading.json_key.starts(bytes.get(start..).unwrap_or_default());
         if is_next {
             *self = Self { passed: self.passed + end, ..Self::new(&self.text[end..]) };
         }

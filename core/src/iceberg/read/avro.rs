@@ -34,6 +34,18 @@ impl AvroFile {
         Ok(start.slice(..start.len() - Self::without_blocks(start.clone())?.1.len()))
     }
 
+    pub fn properties_of(file: Bytes) -> Result<HashMap<String, Vec<u8>>> {
+        let properties = Self::without_blocks(file)?.0.properties;
+        Ok(properties.iter().map(|(key, value)| (String::from_utf8_lossy(key).into(), value.to_vec())).collect())
+    }
+
+    /// The same blocks under another header.
+    pub fn with_properties(file: Bytes, properties: &HashMap<String, Vec<u8>>) -> Result<Bytes> {
+        let (old, blocks) = Self::without_blocks(file)?;
+        let pairs = properties.iter().map(|(key, value)| [key.as_bytes(), value]);
+        Ok([&header_with(pairs, &old.sync), &blocks[..]].concat().into())
+    }
+
     /// Also returns the bytes after the header.
     fn without_blocks(mut rest: Bytes) -> Result<(Self, Bytes)> {
         if take(&mut rest, MAGIC.len())? != MAGIC {
@@ -80,14 +92,7 @@ impl AvroFile {
         let mut data = Vec::new();
         self.blocks.iter().try_for_each(|block| decompress(self.property("avro.codec"), block, &mut data))?;
         simplify(&mut self.schema);
-        let mut framed = MAGIC.to_vec();
-        put_length(&mut framed, 1);
-        for text in ["avro.schema", &self.schema.to_string()] {
-            put_length(&mut framed, text.len());
-            framed.extend(text.as_bytes());
-        }
-        put_length(&mut framed, 0);
-        framed.extend(&self.sync[..]);
+        let mut framed = header_with([[b"avro.schema", self.schema.to_string().as_bytes()]].into_iter(), &self.sync);
         // The batch size stops the decoder at the declared count; whatever follows is an error.
         put_length(&mut framed, i32::MAX as usize);
         put_length(&mut framed, data.len());
@@ -98,6 +103,17 @@ impl AvroFile {
         let batch = reader.next().transpose()?.unwrap_or_else(|| RecordBatch::new_empty(reader.schema()));
         if batch.num_rows() == rows && reader.next().is_none() { Ok(batch) } else { Err(miscounted()) }
     }
+}
+
+fn header_with<'a>(properties: impl ExactSizeIterator<Item = [&'a [u8]; 2]>, sync: &[u8]) -> Vec<u8> {
+    let mut header = MAGIC.to_vec();
+    put_length(&mut header, properties.len());
+    for text in properties.flatten() {
+        put_length(&mut header, text.len());
+        header.extend(text);
+    }
+    put_length(&mut header, 0);
+    [&header, sync].concat()
 }
 
 fn decompress(codec: Option<&str>, block: &[u8], out: &mut Vec<u8>) -> Result<()> {

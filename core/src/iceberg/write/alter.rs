@@ -159,6 +159,15 @@ impl Target {
                 .error(format!("Snapshot {id} is no longer the latest change to {}, so it was not undone", self.id))
                 .hint("ALTER TABLE … ROLLBACK TO SNAPSHOT also takes back what came after it."));
         };
+        if LayoutIds::before(snapshot).is_some()
+            && snapshot.schema_id != Some(strict_metadata(&self.table)?.current_schema_id())
+        {
+            let error = ErrorKind::Conflict.error(format!(
+                "Snapshot {id} is no longer the latest change to {}: its columns were altered since",
+                self.id
+            ));
+            return Err(error.hint("ALTER TABLE … ROLLBACK TO SNAPSHOT takes that back too."));
+        }
         match snapshot.parent_snapshot_id {
             Some(parent) => self.roll_back(parent).await,
             None => {

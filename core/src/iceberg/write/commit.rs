@@ -53,7 +53,10 @@ impl Target {
                 Err(conflict) if conflict.kind == ErrorKind::Conflict => {
                     tokio::time::sleep(Duration::from_millis(fastrand::u64(..25 << attempt.min(5)))).await;
                     // A gateway that repeats a request gets a conflict with our own commit.
-                    self.reload().await.map_err(|error| change.in_doubt(&self.id, &error.message))?
+                    self.reload().await.map_err(|error| match error.kind {
+                        ErrorKind::NotFound => error,
+                        _ => change.in_doubt(&self.id, &error.message),
+                    })?
                 }
                 Err(refusal) if !refusal.may_have_taken_effect() => {
                     change.may_be_live(was_accepted);

@@ -71,7 +71,8 @@ pub(crate) async fn write_files(
             arrow::compute::partition(keys)?.ranges()
         };
         for run in runs.into_iter().filter(|run| !run.is_empty()) {
-            let partition = partition_at(metadata, keys, run.start)?;
+            let partition =
+                keys.iter().map(|key| ScalarValue::try_from_array(key, run.start)).collect::<Result<Vec<_>, _>>()?;
             let full = open.take_if(|file| file.partition != partition || file.writer.size() >= target_bytes);
             uploads.extend(full.map(upload).transpose()?);
             while (uploads.len() > MAX_UPLOADS
@@ -95,10 +96,13 @@ pub(crate) async fn write_files(
     Ok(written)
 }
 
-fn partition_at(metadata: &TableMetadata, keys: &[ArrayRef], row: usize) -> Result<Struct> {
-    let value = |(key, field): (&ArrayRef, &::iceberg::spec::NestedFieldRef)| {
-        let value = ScalarValue::try_from_array(key, row)?;
-        let datum = field.field_type.as_primitive_type().and_then(|primitive| values::to_datum(&value, primitive));
+fn stored_partition(metadata: &TableMetadata, values: &[ScalarValue]) -> Result<Struct> {
+    let value = |(value, field): (&ScalarValue, &::iceberg::spec::NestedFieldRef)| {
+        // A manifest is written with plain bytes in the place of a UUID.
+        if let ScalarValue::FixedSizeBinary(_, bytes) = value {
+            return Ok(bytes.clone().map(Literal::fixed));
+        }
+        let datum = field.field_type.as_primitive_type().and_then(|primitive| values::to_datum(value, primitive));
         if datum.is_none() && !value.is_null() {
             return Err(
                 ErrorKind::Invalid.error(format!("{value} cannot be a value of the partition field {}", field.name))
@@ -106,14 +110,14 @@ fn partition_at(metadata: &TableMetadata, keys: &[ArrayRef], row: usize) -> Resu
         }
         Ok(datum.map(Literal::from))
     };
-    keys.iter().zip(metadata.default_partition_type().fields()).map(value).collect()
+    values.iter().zip(metadata.default_partition_type().fields()).map(value).collect()
 }
 
 struct OpenDataFile {
     scratch_file: NamedTempFile,
     writer: ParquetWriter<File>,
     schema: SchemaRef,
-    partition: Struct,
+    partition: Vec<ScalarValue>,
     /// By top-level column, for those of a float type.
     nan_counts: HashMap<usize, u64>,
 }
@@ -123,7 +127,7 @@ impl OpenDataFile {
         schema: &SchemaRef,
         options: ArrowWriterOptions,
         room: usize,
-        partition: Struct,
+        partition: Vec<ScalarValue>,
         scratch: &Path,
     ) -> Result<Self> {
         let scratch_file = NamedTempFile::new_in(scratch)?;
@@ -189,7 +193,7 @@ impl OpenDataFile {
             .content(DataContentType::Data)
             .file_path(location)
             .file_format(DataFileFormat::Parquet)
-            .partition(self.partition)
+            .partition(stored_partition(metadata, &self.partition)?)
             .partition_spec_id(metadata.default_partition_spec_id())
             .record_count(footer.file_metadata().num_rows() as u64)
             .file_size_in_bytes(self.scratch_file.as_file().metadata()?.len())

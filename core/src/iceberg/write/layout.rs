@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use ::iceberg::spec::{
-    NestedField, NullOrder, PartitionSpec, Schema, SortDirection, SortField, SortOrder, TableMetadata, Transform,
-    UnboundPartitionField,
+    FormatVersion, NestedField, NullOrder, PartitionSpec, Schema, SortDirection, SortField, SortOrder, TableMetadata,
+    Transform, UnboundPartitionField,
 };
 use ::iceberg::{TableCreation, TableUpdate};
 use arrow::datatypes::Fields;
@@ -12,6 +12,8 @@ use arrow::datatypes::Fields;
 use crate::error::{Error, ErrorKind, Result};
 use crate::iceberg::metadata::Snapshot;
 use crate::iceberg::types::{iceberg_fields, type_name};
+
+use crate::naming::unique;
 
 const LAST_ADDED: i32 = -1;
 const EARLIER_LAYOUT_KEY: &str = "lakelens.replaced-layout";
@@ -109,22 +111,29 @@ impl Layout {
         if let Some(old) = old {
             builder = builder.with_last_assigned_field_id(old.last_partition_id());
         }
+        let (mut fields, mut taken) = (Vec::new(), schema.field_id_to_name_map().values().cloned().collect());
         for (column, transform) in &self.partition_by {
             let (source_id, source) = source_of(schema, column, "partition")?;
-            let known = old.into_iter().flat_map(TableMetadata::partition_specs_iter).flat_map(|spec| spec.fields());
+            let mut known =
+                old.into_iter().flat_map(TableMetadata::partition_specs_iter).flat_map(|spec| spec.fields());
             let field_id = known
-                .into_iter()
                 .find(|known| (known.source_id, known.transform) == (source_id, *transform))
                 .map(|known| known.field_id);
             let name = match transform {
                 Transform::Identity => source.to_owned(),
-                Transform::Bucket(_) => format!("{source}_bucket"),
-                Transform::Truncate(_) => format!("{source}_trunc"),
-                other => format!("{source}_{other}"),
+                Transform::Bucket(_) => unique(&format!("{source}_bucket"), &mut taken),
+                Transform::Truncate(_) => unique(&format!("{source}_trunc"), &mut taken),
+                other => unique(&format!("{source}_{other}"), &mut taken),
             };
-            builder = builder
-                .add_unbound_field(UnboundPartitionField { source_id, field_id, name, transform: *transform })
-                .map_err(|error| Error::from(error).context(format!("Cannot partition by {source}")))?;
+            fields.push(UnboundPartitionField { source_id, field_id, name, transform: *transform });
+        }
+        if let Some(old) = old.filter(|old| old.format_version() == FormatVersion::V1) {
+            fields = in_old_places(fields, old, schema)?;
+        }
+        for field in fields {
+            let context =
+                format!("Cannot partition by {}", schema.name_by_field_id(field.source_id).unwrap_or_default());
+            builder = builder.add_unbound_field(field).map_err(|error| Error::from(error).context(context))?;
         }
         Ok(builder.build()?)
     }
@@ -147,6 +156,33 @@ impl Layout {
             .build(schema);
         order.map_err(|error| Error::from(error).context("Cannot sort that way"))
     }
+}
+
+/// Format version 1 knows partition fields by their places, so one that is dropped stays, as `void`.
+fn in_old_places(
+    mut fields: Vec<UnboundPartitionField>,
+    old: &TableMetadata,
+    schema: &Schema,
+) -> Result<Vec<UnboundPartitionField>> {
+    let widest = old.partition_specs_iter().max_by_key(|spec| (spec.fields().len(), spec.spec_id()));
+    let mut placed = Vec::new();
+    for field in widest.iter().flat_map(|spec| spec.fields()) {
+        placed.push(match fields.iter().position(|new| new.field_id == Some(field.field_id)) {
+            Some(kept) => fields.remove(kept),
+            None if schema.field_by_id(field.source_id).is_some() => UnboundPartitionField {
+                name: format!("dropped_{}", field.field_id),
+                transform: Transform::Void,
+                ..field.clone().into_unbound()
+            },
+            None if fields.is_empty() => break,
+            None => {
+                let error = ErrorKind::Unsupported
+                    .error("In format version 1, a table that loses a partition column cannot get new partitions");
+                return Err(error.hint("Keep the column, or create a new table."));
+            }
+        });
+    }
+    Ok([placed, fields].concat())
 }
 
 fn source_of<'a>(schema: &'a Schema, column: &str, verb: &str) -> Result<(i32, &'a str)> {

@@ -4,6 +4,7 @@ mod alter;
 mod commit;
 mod data_file;
 mod layout;
+mod manifest;
 mod parquet;
 mod snapshot;
 mod transform;
@@ -32,7 +33,7 @@ pub(crate) fn strict_metadata(table: &Table) -> Result<Arc<TableMetadata>> {
     if let Some(declared) = table.metadata.declared_types.values().next() {
         return Err(refusal(format!("it has a column of type {declared}")));
     }
-    let metadata: TableMetadata = serde_json::from_slice(&table.metadata.json)
+    let metadata: TableMetadata = crate::catalog::parse_for_writing(&table.metadata.json)
         .map_err(|error| refusal(format!("its metadata departs from the specification ({error})")))?;
     if let Some(field) =
         metadata.current_schema().as_struct().fields().iter().find(|field| !super::types::is_readable(field))

@@ -55,6 +55,8 @@ pub(crate) struct ParquetWriter<W: Write + Send> {
     max_group_bytes: usize,
     gathered: Vec<RecordBatch>,
     gathered_bytes: usize,
+    /// Of the rows that are being encoded.
+    shared_bytes: usize,
 }
 
 impl<W: Write + Send> ParquetWriter<W> {
@@ -73,12 +75,13 @@ impl<W: Write + Send> ParquetWriter<W> {
             max_group_bytes: room.min(MAX_ROW_GROUP_BYTES),
             gathered,
             gathered_bytes: 0,
+            shared_bytes: 0,
         })
     }
 
     /// About how large the file would be if it ended now.
     pub fn size(&self) -> usize {
-        self.file.bytes_written() + self.group_bytes
+        self.file.bytes_written() + self.group_bytes + (self.shared_bytes + self.gathered_bytes) / 2
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -102,6 +105,7 @@ impl<W: Write + Send> ParquetWriter<W> {
                 .enumerate()
                 .for_each(|(leaf, writer)| columns[self.file.schema_descr().get_column_root_idx(leaf)].push(writer));
         }
+        self.shared_bytes = self.gathered_bytes;
         let batches = Arc::new(std::mem::take(&mut self.gathered));
         (self.group_rows, self.gathered_bytes) =
             (self.group_rows + batches.iter().map(RecordBatch::num_rows).sum::<usize>(), 0);

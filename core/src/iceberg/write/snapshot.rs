@@ -7,9 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use ::iceberg::TableUpdate;
 use ::iceberg::io::FileIO;
 use ::iceberg::spec::{
-    DataFile, FormatVersion, Manifest, ManifestContentType, ManifestFile, ManifestList, ManifestListWriter,
-    ManifestWriter, ManifestWriterBuilder, Operation, PartitionSpec, SchemaRef, Snapshot, SnapshotSummaryCollector,
-    Summary, TableMetadata, UNASSIGNED_SEQUENCE_NUMBER,
+    DataFile, FormatVersion, ManifestContentType, ManifestFile, ManifestList, ManifestListWriter, ManifestWriter,
+    Operation, Snapshot, SnapshotSummaryCollector, Summary, TableMetadata, UNASSIGNED_SEQUENCE_NUMBER,
 };
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -17,6 +16,7 @@ use uuid::Uuid;
 
 use super::commit::{Change, Target, move_main, updated};
 use super::layout::LayoutIds;
+use super::manifest::Partitioning;
 use super::strict_metadata;
 use crate::catalog::TableId;
 use crate::error::{Error, ErrorKind, Result, decoding};
@@ -119,14 +119,15 @@ impl Write {
         if files.is_empty() && matches!(self.mode, Mode::Append) {
             return Ok(None);
         }
-        let (schema, spec) = (self.metadata.current_schema(), self.metadata.default_partition_spec());
+        let partitioning = Partitioning::new(self.metadata.current_schema(), self.metadata.default_partition_spec())?;
+        let (schema, spec) = &partitioning.stand_in;
         let (mut added, mut manifest) = (SnapshotSummaryCollector::default(), None);
         files.iter().for_each(|file| added.add_file(file, Arc::clone(schema), Arc::clone(spec)));
         if !files.is_empty() {
             let add = |writer: &mut ManifestWriter| {
                 files.into_iter().try_for_each(|file| writer.add_file(file, UNASSIGNED_SEQUENCE_NUMBER))
             };
-            manifest = Some(self.write_manifest(schema, spec, ManifestContentType::Data, add).await?);
+            manifest = Some(self.write_manifest(&partitioning, ManifestContentType::Data, add).await?);
         }
         self.target.commit(&Ready { write: self, manifest, added: added.build() }).await?;
         Ok(Some(self.snapshot_id))
@@ -134,37 +135,23 @@ impl Write {
 
     async fn write_manifest(
         &self,
-        schema: &SchemaRef,
-        spec: &PartitionSpec,
+        partitioning: &Partitioning,
         content: ManifestContentType,
         fill: impl FnOnce(&mut ManifestWriter) -> ::iceberg::Result<()>,
     ) -> Result<ManifestFile> {
         let name = format!("{}-m{}.avro", self.uuid, self.manifests_written.fetch_add(1, Relaxed));
-        let (memory, location) = (FileIO::new_with_memory(), self.new_location("metadata", name));
-        let builder = ManifestWriterBuilder::new(
-            memory.new_output(&location)?,
-            Some(self.snapshot_id),
-            Arc::clone(schema),
-            spec.clone(),
-        );
-        let mut writer = match (self.metadata.format_version(), content) {
-            (FormatVersion::V1, _) => builder.build_v1(),
-            (FormatVersion::V2, ManifestContentType::Data) => builder.build_v2_data(),
-            (FormatVersion::V2, ManifestContentType::Deletes) => builder.build_v2_deletes(),
-            (FormatVersion::V3, ManifestContentType::Data) => builder.build_v3_data(),
-            (FormatVersion::V3, ManifestContentType::Deletes) => builder.build_v3_deletes(),
-        };
-        fill(&mut writer)?;
-        let manifest = writer.write_manifest_file().await?;
-        self.table().storage.write(&location, memory.new_input(&location)?.read().await?).await?;
+        let location = self.new_location("metadata", name);
+        let (manifest, bytes) =
+            partitioning.write(&location, (self.snapshot_id, self.metadata.format_version(), content), fill).await?;
+        self.table().storage.write(&location, bytes).await?;
         Ok(manifest)
     }
 
     /// A manifest that records the files of `old` as removed, which is how incremental readers and clean-up learn of it.
     async fn removal_of(&self, old: ManifestFile) -> Result<ManifestFile> {
         let bytes = self.table().storage.read(&old.manifest_path).await?;
-        let (entries, header) = decoding(&old.manifest_path, || Ok(Manifest::parse_avro(&bytes)?.into_parts()))?;
-        let spec = header.partition_spec().clone().with_spec_id(old.partition_spec_id);
+        let (partitioning, entries) =
+            decoding(&old.manifest_path, || Partitioning::read(bytes, old.partition_spec_id))?;
         let remove = |writer: &mut ManifestWriter| {
             entries.iter().filter(|entry| entry.is_alive()).try_for_each(|entry| {
                 let [data, file] = [entry.sequence_number, entry.file_sequence_number]
@@ -172,7 +159,7 @@ impl Write {
                 writer.add_delete_file(entry.data_file().clone(), data, Some(file))
             })
         };
-        self.write_manifest(header.schema(), &spec, old.content, remove).await
+        self.write_manifest(&partitioning, old.content, remove).await
     }
 
     /// Refuses to build on a table in which others have done what this write would lose or garble.

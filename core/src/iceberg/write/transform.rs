@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ::iceberg::spec::Transform;
 use ::iceberg::transform::create_transform_function;
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::DataType;
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Int64Type};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 
@@ -15,6 +15,23 @@ pub(crate) fn apply_transform(transform: Transform, source: &ArrayRef, result_ty
     let source = match (transform, source.data_type()) {
         (Transform::Void, _) => return Ok(arrow::array::new_null_array(result_type, source.len())),
         (_, DataType::Utf8View) => arrow::compute::cast(source, &DataType::Utf8)?,
+        (Transform::Identity, _) => Arc::clone(source),
+        // The older Arrow is built without the names of zones.
+        (_, DataType::Timestamp(unit, Some(_))) => {
+            arrow::compute::cast(source, &DataType::Timestamp(*unit, Some("+00:00".into())))?
+        }
+        (Transform::Truncate(width), whole @ (DataType::Int32 | DataType::Int64)) => {
+            let least =
+                arrow::compute::min(arrow::compute::cast(source, &DataType::Int64)?.as_primitive::<Int64Type>())
+                    .unwrap_or(0);
+            let floor = if *whole == DataType::Int32 { i32::MIN.into() } else { i64::MIN };
+            if least.checked_sub(least.rem_euclid(width.into())).is_none_or(|truncated| truncated < floor) {
+                return Err(
+                    ErrorKind::Invalid.error(format!("truncate({width}, …) of {least} is too small for its type"))
+                );
+            }
+            Arc::clone(source)
+        }
         _ => Arc::clone(source),
     };
     if transform == Transform::Identity {
