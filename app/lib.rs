@@ -1,7 +1,8 @@
-//! The window and the command line: two thin clients of `lakelens_core`.
+//! The window, the command line and the MCP server: three thin clients of `lakelens_core`.
 
 pub mod cli;
 mod command;
+mod mcp;
 mod state;
 mod views;
 mod widgets;

@@ -49,7 +49,7 @@ pub struct Settings {
     /// Start from the settings that this REST catalog needs
     #[arg(long, conflicts_with = "kind", value_parser = one_of(Preset::ALL, |preset| preset.id))]
     preset: Option<Preset>,
-    /// The catalog's URL; AWS kinds derive it from the region
+    /// The catalog's or the database's URL; AWS kinds derive it from the region
     #[arg(long)]
     uri: Option<String>,
     /// A table bucket's ARN or s3:// name, or the catalog's own warehouse name
@@ -84,8 +84,8 @@ pub struct Settings {
     /// The SigV4 service name of a REST catalog [default: execute-api]
     #[arg(long, value_name = "NAME")]
     signing_name: Option<String>,
-    /// Read the token or client secret from this environment variable at each run
-    #[arg(long, value_name = "VARIABLE")]
+    /// Read the token, client secret or password from this environment variable at each run
+    #[arg(long, value_name = "VARIABLE", alias = "password-env")]
     secret_env: Option<String>,
     /// An AWS profile to take keys from [default: the standard AWS chain]
     #[arg(long, conflicts_with = "access_key_id")]
@@ -96,7 +96,30 @@ pub struct Settings {
     /// Read the secret access key from this environment variable at each run
     #[arg(long, value_name = "VARIABLE")]
     secret_key_env: Option<String>,
+    #[arg(long, help_heading = DATABASES)]
+    host: Option<String>,
+    /// [default: 5432, 3306, or for ClickHouse 8443, and 8123 without TLS]
+    #[arg(long, help_heading = DATABASES)]
+    port: Option<u16>,
+    #[arg(long, help_heading = DATABASES)]
+    database: Option<String>,
+    #[arg(long, help_heading = DATABASES)]
+    user: Option<String>,
+    /// Ask for a password; --secret-env takes it from a variable
+    #[arg(long, help_heading = DATABASES)]
+    password: bool,
+    /// Use TLS; the default for a new connection
+    #[arg(long, help_heading = DATABASES)]
+    tls: bool,
+    /// Send the password and the rows unencrypted
+    #[arg(long, conflicts_with = "tls", help_heading = DATABASES)]
+    no_tls: bool,
+    /// Trust the certificate authorities in this PEM file, in place of the system's
+    #[arg(long, value_name = "FILE", help_heading = DATABASES)]
+    ca_file: Option<std::path::PathBuf>,
 }
+
+const DATABASES: &str = "For ClickHouse, PostgreSQL and MySQL";
 
 fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
     all: [T; N],
@@ -127,7 +150,10 @@ pub fn run(command: Command) -> Result<()> {
         }
         Command::Edit { name, rename, settings } => {
             let saved = lakelens.connection(name).wait()?;
-            let settled = if settings.auth.is_some() || settings.client_id.is_some() || settings.access_key_id.is_some()
+            let settled = if settings.password
+                || settings.auth.is_some()
+                || settings.client_id.is_some()
+                || settings.access_key_id.is_some()
             {
                 let is_replaced =
                     |slot: &SecretSlot| (*slot == SecretSlot::AccessKey) == settings.access_key_id.is_some();
@@ -151,8 +177,8 @@ pub fn run(command: Command) -> Result<()> {
                     "{}\t{}\t{mode}\t{}\t{}",
                     connection.name,
                     connection.kind.id(),
-                    connection.uri,
-                    connection.warehouse
+                    if connection.kind.is_database() { connection.address() } else { connection.uri.clone() },
+                    if connection.kind.is_database() { &connection.database } else { &connection.warehouse }
                 );
             }
             Ok(())
@@ -178,6 +204,17 @@ fn save(lakelens: &Lakelens, mut connection: Connection, mut settings: Settings,
         preset.apply(&mut connection);
     }
     connection.kind = settings.kind.unwrap_or(connection.kind);
+    if connection.kind.is_database() {
+        settings
+            .uri
+            .take()
+            .map(|uri| connection.fill_from(&uri).then_some(()).context("--uri is not a database's URL"))
+            .transpose()?;
+        connection.port = settings.port.or(connection.port);
+        connection.has_password |= settings.password || settings.secret_env.is_some();
+        connection.uses_tls = settings.tls || (connection.uses_tls && !settings.no_tls);
+    }
+    let ca_file = settings.ca_file.map(std::path::absolute).transpose()?.map(|path| path.display().to_string());
     connection.writable = settings.writable || (connection.writable && !settings.read_only);
     let implied_auth = match (&settings.client_id, &settings.secret_env, connection.auth) {
         (Some(_), ..) => Auth::OAuth2,
@@ -202,6 +239,10 @@ fn save(lakelens: &Lakelens, mut connection: Connection, mut settings: Settings,
         (&mut connection.scope, settings.scope),
         (&mut connection.signing_name, settings.signing_name),
         (&mut connection.profile, settings.profile),
+        (&mut connection.host, settings.host),
+        (&mut connection.database, settings.database),
+        (&mut connection.user, settings.user),
+        (&mut connection.ca_file, ca_file),
         (&mut connection.access_key_id, settings.access_key_id),
     ] {
         given.into_iter().for_each(|given| *field = given);

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use lakelens_core::quantity::{bytes, parse_bytes};
 use lakelens_core::{Home, Lakelens};
 
@@ -35,6 +35,10 @@ enum Command {
     /// Add, edit, list, test and remove connections
     #[command(subcommand)]
     Connection(Box<connection::Command>),
+    /// Serve an agent over the Model Context Protocol, on standard input and output
+    Mcp(crate::mcp::Arguments),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
     /// Show how much the disk cache holds
     Cache {
         /// Empty it
@@ -52,6 +56,11 @@ pub fn main() -> ExitCode {
         None => crate::window::run(arguments.files, arguments.memory_limit),
         Some(Command::Query(arguments)) => query::run(arguments),
         Some(Command::Connection(command)) => connection::run(*command),
+        Some(Command::Mcp(arguments)) => crate::mcp::run(arguments),
+        Some(Command::Completions { shell }) => {
+            clap_complete::generate(shell, &mut Arguments::command(), "lakelens", &mut std::io::stdout());
+            Ok(())
+        }
         Some(Command::Cache { clear, limit }) => cache(clear, limit),
     };
     match outcome {
@@ -73,6 +82,6 @@ fn cache(clears: bool, limit: Option<usize>) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn open(memory_limit: Option<usize>) -> lakelens_core::Result<Lakelens> {
+pub(crate) fn open(memory_limit: Option<usize>) -> lakelens_core::Result<Lakelens> {
     Lakelens::open(Home::locate()?, memory_limit, Arc::new(|| {}))
 }

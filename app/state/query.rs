@@ -19,6 +19,8 @@ pub struct QueryTab {
     /// Its name among the stored tabs.
     pub key: String,
     pub file: Option<ScriptFile>,
+    /// The ClickHouse connection that its statements are sent to.
+    pub runs_on: Option<String>,
     pub editor: Editor,
     pub completion: Completion,
     pub find: Option<Find>,
@@ -34,6 +36,7 @@ impl QueryTab {
         Self {
             key: saved.id,
             file: saved.file,
+            runs_on: saved.runs_on,
             editor: Editor::new(saved.text),
             completion,
             find,
@@ -43,7 +46,13 @@ impl QueryTab {
     }
 
     pub fn saved(&self, title: &str) -> SavedTab {
-        SavedTab { id: self.key.clone(), title: title.into(), file: self.file.clone(), text: self.editor.text().into() }
+        SavedTab {
+            id: self.key.clone(),
+            title: title.into(),
+            file: self.file.clone(),
+            runs_on: self.runs_on.clone(),
+            text: self.editor.text().into(),
+        }
     }
 
     pub fn has_unsaved_edits(&self) -> bool {
@@ -66,13 +75,21 @@ impl QueryTab {
     pub fn script_to_run(&mut self, scope: Scope) -> String {
         (self.revision_run, self.completion) = (self.editor.revision(), Completion::default());
         let (text, selection) = (self.editor.text(), self.editor.selection());
-        self.editor.script(match scope {
+        let script = self.editor.script(match scope {
             Scope::All => 0..text.len(),
             Scope::AtCursor if selection.is_empty() => {
                 statement_at(text, &statement_ranges(text), selection.end).unwrap_or_default()
             }
             Scope::AtCursor => selection,
-        })
+        });
+        match &self.runs_on {
+            Some(connection) => {
+                // An error's position is in the script that carries the text, and not in the text.
+                self.revision_run = u64::MAX;
+                lakelens_core::on_clickhouse(connection, &script)
+            }
+            None => script,
+        }
     }
 
     /// The selection, or else all.

@@ -1,6 +1,7 @@
 //! A query tab: its toolbar, the editor, and below them the run.
 
 use egui::{Frame, Id, Key, Modifiers, Panel, RichText, Ui};
+use lakelens_core::{Connection, ConnectionKind};
 
 use super::{Cx, find_bar, results, strip};
 use crate::command::{Command, TabCommand, keys_of};
@@ -16,10 +17,10 @@ pub fn editor_id(tab: Id) -> Id {
     tab.with("editor")
 }
 
-pub fn query_ui(ui: &mut Ui, cx: &mut Cx, id: Id, query: &mut QueryTab, run: Option<&mut Run>) {
+pub fn query_ui(ui: &mut Ui, cx: &mut Cx, id: Id, query: &mut QueryTab, run: Option<&mut Run>, saved: &[Connection]) {
     let (colors, statement) = (palette(ui), query.statement_among_several(cx.lakelens));
     strip(ui, Panel::top("toolbar").show_separator_line(false), BAR_HEIGHT + 4.0, colors.canvas, |ui| {
-        toolbar_ui(ui, cx, query, run.as_deref())
+        toolbar_ui(ui, cx, query, run.as_deref(), saved)
     });
     if let Some(find) = &mut query.find {
         strip(ui, Panel::top("find"), BAR_HEIGHT, colors.chrome, |ui| {
@@ -43,7 +44,7 @@ pub fn query_ui(ui: &mut Ui, cx: &mut Cx, id: Id, query: &mut QueryTab, run: Opt
     }
 }
 
-fn toolbar_ui(ui: &mut Ui, cx: &mut Cx, query: &QueryTab, run: Option<&Run>) {
+fn toolbar_ui(ui: &mut Ui, cx: &mut Cx, query: &mut QueryTab, run: Option<&Run>, saved: &[Connection]) {
     if run.is_some_and(Run::is_running) {
         cx.on_click(controls::button(ui, icons::STOP, "Cancel"), || TabCommand::Cancel.into());
         ui.label(RichText::new("Esc").small().weak());
@@ -65,6 +66,22 @@ fn toolbar_ui(ui: &mut Ui, cx: &mut Cx, query: &QueryTab, run: Option<&Run>) {
             cx.command_button(ui, icon, name);
         }
     });
+    let servers: Vec<_> = saved
+        .iter()
+        .filter(|saved| saved.kind == ConnectionKind::ClickHouse)
+        .map(|saved| (Some(saved.name.clone()), saved.name.clone()))
+        .collect();
+    if !servers.is_empty() || query.runs_on.is_some() {
+        const HERE: &str = "This computer";
+        let shown = query.runs_on.clone().unwrap_or(HERE.into());
+        controls::labelled_choice(
+            ui,
+            "Run on",
+            &shown,
+            &mut query.runs_on,
+            [(None, HERE.into())].into_iter().chain(servers),
+        );
+    }
     from_right(ui, |ui| {
         if run.and_then(Run::whole_result).is_none() {
             ui.disable();

@@ -127,7 +127,9 @@ impl Window {
             ui.reset_style();
             let tab = self.tabs.current();
             match &mut tab.content {
-                Content::Query(query) => views::query::query_ui(ui, cx, tab.id, query, tab.run.as_mut()),
+                Content::Query(query) => {
+                    views::query::query_ui(ui, cx, tab.id, query, tab.run.as_mut(), self.tree.saved())
+                }
                 Content::File(file) => views::file::file_ui(ui, cx, &tab.title, file, tab.run.as_mut()),
                 Content::Table(table) => views::table::table_ui(ui, cx, table, tab.run.as_mut()),
             }

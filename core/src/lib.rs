@@ -11,6 +11,7 @@ mod iceberg;
 mod job;
 mod naming;
 pub mod quantity;
+mod remote;
 mod results;
 mod runtime;
 mod secret;
@@ -22,7 +23,7 @@ pub use crate::config::{
     Auth, Connection, ConnectionKind, HistoryEntry, Home, Imported, LOCAL, Preset, SavedTab, ScriptFile, SecretSlot,
     Settings, Theme, Workspace, expand_home, read_script, write_file,
 };
-pub use crate::engine::{SAMPLE_QUERY, TableName};
+pub use crate::engine::{SAMPLE_QUERY, Sandbox, TableName};
 pub use crate::error::{Error, ErrorKind, Position, Result};
 pub use crate::facade::{CacheUsage, Lakelens, Secrets};
 pub use crate::files::Format;
@@ -43,4 +44,4 @@ pub use crate::runtime::{Phase, PlanStep, Progress};
 pub use crate::secret::{Secret, SecretSource, hide_keys_of};
 pub use crate::sql::editing::completion::{CompletionScope, completion_at};
 pub use crate::sql::editing::{corrected, format_script, statement_at, statement_ranges};
-pub use crate::sql::{quote_name, quote_text};
+pub use crate::sql::{SaveMode, on_clickhouse, quote_name, quote_table_name, quote_text};

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use egui::Ui;
 use lakelens_core::quantity::counted;
-use lakelens_core::{Connection, LOCAL, Lakelens, Listing, ResultSet, WritePreview, quote_name};
+use lakelens_core::{Connection, LOCAL, Lakelens, Listing, ResultSet, SaveMode, WritePreview, quote_name};
 
 use super::Dialog;
 use super::statement::StatementRunner;
@@ -49,13 +49,6 @@ impl Source {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Mode {
-    Create,
-    Append,
-    Replace,
-}
-
 pub struct SaveTable {
     source: Source,
     /// Each connection's name, and whether it is writable.
@@ -64,7 +57,7 @@ pub struct SaveTable {
     namespaces: Remote<Listing>,
     namespace: String,
     table: String,
-    mode: Mode,
+    mode: SaveMode,
     design: TableDesign,
     /// The columns as a new table would have them, for while there is no preview.
     plain: Remote<WritePreview>,
@@ -86,7 +79,7 @@ impl SaveTable {
                 .chain(
                     saved
                         .iter()
-                        .filter(|saved| saved.kind != lakelens_core::ConnectionKind::S3)
+                        .filter(|saved| saved.kind != lakelens_core::ConnectionKind::S3 && !saved.kind.is_database())
                         .map(|saved| (saved.name.clone(), saved.writable)),
                 )
                 .collect(),
@@ -94,7 +87,7 @@ impl SaveTable {
             namespaces: Remote::new(lakelens.list(LOCAL.into(), Vec::new())),
             namespace: String::new(),
 
-            mode: Mode::Create,
+            mode: SaveMode::Create,
             design: TableDesign::default(),
             preview: Remote::default(),
             previewed: (None, None),
@@ -118,13 +111,10 @@ impl SaveTable {
             .join(".");
         let (table, rows) =
             (format!("{namespace}.{}", quote_name(self.table.trim())), format!("SELECT * FROM {}", self.source.sql));
-        let verb = if self.mode == Mode::Replace { "CREATE OR REPLACE" } else { "CREATE" };
-        let create = format!("{verb} TABLE {table}{} AS\n{rows}", self.design.clauses());
-        Some(match self.known_namespaces().iter().any(|known| [known.as_str()] == levels[..]) {
-            _ if self.mode == Mode::Append => format!("INSERT INTO {table} BY NAME\n{rows}"),
-            true => create,
-            false => format!("CREATE SCHEMA IF NOT EXISTS {namespace};\n{create}"),
-        })
+        let is_known =
+            self.mode == SaveMode::Append || self.known_namespaces().iter().any(|known| [known.as_str()] == levels[..]);
+        let statement = self.mode.statement(&table, &self.design.clauses(), &rows);
+        Some(if is_known { statement } else { format!("CREATE SCHEMA IF NOT EXISTS {namespace};\n{statement}") })
     }
 
     fn follow_form(&mut self, ui: &Ui, lakelens: &Lakelens) {
@@ -157,7 +147,7 @@ impl SaveTable {
         let partitions = (!old.partitioning.is_empty())
             .then(|| format!(", partitioned by {}", old.partitioning.join(", ")))
             .unwrap_or_default();
-        if self.mode == Mode::Replace {
+        if self.mode == SaveMode::Replace {
             let message =
                 format!("This replaces its {rows} and {}{partitions}.", counted(old.columns.len() as u64, "column"));
             controls::notice(
@@ -184,9 +174,9 @@ impl SaveTable {
                 ui,
                 &mut self.mode,
                 &[
-                    (Mode::Create, "A new table"),
-                    (Mode::Append, "More rows in a table"),
-                    (Mode::Replace, "A replacement"),
+                    (SaveMode::Create, "A new table"),
+                    (SaveMode::Append, "More rows in a table"),
+                    (SaveMode::Replace, "A replacement"),
                 ],
             )
         });
@@ -214,9 +204,9 @@ impl SaveTable {
         });
         controls::form_field(ui, "Table name", &mut self.table, "daily_sales");
         if let Some(preview) = self.preview.value().or(self.plain.value()) {
-            self.design.columns_ui(ui, &preview.columns, self.mode != Mode::Append);
+            self.design.columns_ui(ui, &preview.columns, self.mode != SaveMode::Append);
         }
-        if self.mode != Mode::Append {
+        if self.mode != SaveMode::Append {
             self.design.properties_ui(ui);
         }
     }
@@ -249,7 +239,7 @@ impl Dialog for SaveTable {
     fn buttons_ui(&mut self, ui: &mut Ui, cx: &mut Cx) {
         let verb = ["Create table", "Append", "Replace table"][self.mode as usize];
         // Nothing is replaced before the user could see what.
-        let sql = self.sql().filter(|_| self.mode != Mode::Replace || self.current_preview().is_some());
+        let sql = self.sql().filter(|_| self.mode != SaveMode::Replace || self.current_preview().is_some());
         self.runner.buttons_ui(ui, cx, verb, sql);
     }
 

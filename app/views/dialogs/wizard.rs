@@ -94,12 +94,18 @@ impl Wizard {
             *text = text.trim().to_owned();
         }
         connection.fill_from_service();
+        if connection.kind.is_database() {
+            [&mut connection.host, &mut connection.database, &mut connection.user]
+                .into_iter()
+                .for_each(|text| *text = text.trim().into());
+            (connection.writable, connection.has_password) = (false, self.keys.has_password(&self.form));
+        }
         connection
     }
 
     fn form_ui(&mut self, ui: &mut Ui, cx: &Cx) {
         if !self.is_editing {
-            let hint = "Paste a table bucket ARN, a catalog URL or the path of a .pyiceberg.yaml";
+            let hint = "Paste a table bucket ARN, a URL or the path of a .pyiceberg.yaml";
             let names_file = |pasted: &str| [".yaml", ".yml"].iter().any(|end| pasted.trim().ends_with(end));
             match (controls::field(ui, "ARN or URL", &mut self.pasted, hint).changed(), names_file(&self.pasted)) {
                 (true, true) => {
@@ -116,7 +122,11 @@ impl Wizard {
             self.import_ui(ui);
         }
         let kinds = ConnectionKind::ALL.map(|kind| (kind, kind.label()));
-        if controls::segmented(ui, &mut self.form.kind, &kinds) {
+        let lakes = kinds.iter().filter(|(kind, _)| !kind.is_database()).count();
+        if kinds
+            .chunks(lakes)
+            .fold(false, |is_picked, kinds| controls::segmented(ui, &mut self.form.kind, kinds) | is_picked)
+        {
             self.keys.has_own_keys |= self.form.kind == ConnectionKind::SeaweedFs && !self.is_editing;
         }
         ui.add_space(2.0);
@@ -130,6 +140,9 @@ impl Wizard {
                 self.keys.aws_keys_ui(ui, &mut self.form, "Credentials");
             }
             ConnectionKind::Rest => self.rest_ui(ui),
+            ConnectionKind::ClickHouse | ConnectionKind::Postgres | ConnectionKind::MySql => {
+                return self.database_ui(ui);
+            }
             ConnectionKind::S3 => {
                 form_field(ui, "Bucket", &mut self.form.warehouse, "s3://bucket, or s3://bucket/folder");
                 form_field(ui, "S3 endpoint", &mut self.form.s3_endpoint, "AWS, unless another is given");
@@ -212,6 +225,31 @@ impl Wizard {
             form_field(ui, "Catalog URL", &mut self.form.uri, "The region's own");
             form_field(ui, "S3 endpoint", &mut self.form.s3_endpoint, "The region's own");
         });
+    }
+
+    fn database_ui(&mut self, ui: &mut Ui) {
+        form_field(ui, "Host", &mut self.form.host, "db.example.com");
+        let (mut port, usual) = (
+            self.form.port.map(|port| port.to_string()).unwrap_or_default(),
+            Connection { port: None, ..self.form.clone() }.effective_port(),
+        );
+        if form_field(ui, "Port", &mut port, &usual.to_string()).changed() {
+            self.form.port = port.parse().ok().or(self.form.port.filter(|_| !port.is_empty()));
+        }
+        form_field(ui, "Database", &mut self.form.database, "The user's own");
+        form_field(ui, "User", &mut self.form.user, "");
+        self.keys.secret_ui(ui, &mut self.form, SecretSlot::Catalog);
+        form_row(ui, "Encryption", |ui| {
+            controls::segmented(ui, &mut self.form.uses_tls, &[(true, "TLS"), (false, "No encryption")])
+        });
+        if self.form.uses_tls {
+            form_field(
+                ui,
+                "Authority file",
+                &mut self.form.ca_file,
+                "The system's authorities, unless a PEM file is named",
+            );
+        }
     }
 
     fn rest_ui(&mut self, ui: &mut Ui) {

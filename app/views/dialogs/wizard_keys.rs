@@ -49,6 +49,13 @@ impl KeysForm {
         Connection { catalog_secret, secret_access_key, ..imported.connection.clone() }
     }
 
+    /// An empty field means none, unless one was saved before.
+    pub fn has_password(&self, form: &Connection) -> bool {
+        matches!(form.catalog_secret, SecretSource::Env(_))
+            || !self.typed[SecretSlot::Catalog as usize].is_empty()
+            || (self.is_editing && form.has_password)
+    }
+
     pub fn secrets(&self, connection: &Connection) -> Secrets {
         let secret = |slot: SecretSlot| match self.typed[slot as usize].trim() {
             "" => self.imported.iter().find(|(other, _)| *other == slot).cloned(),

@@ -27,7 +27,7 @@ struct Token {
 #[derive(Debug)]
 pub(super) struct Authenticator {
     connection: Connection,
-    vault: Arc<Vault>,
+    pub vault: Arc<Vault>,
     keys: OnceCell<Arc<AwsKeys>>,
     token: Mutex<Option<Token>>,
     /// Set once SeaweedFS has refused a signature and granted a token for the same key pair.
@@ -50,12 +50,7 @@ impl Authenticator {
 
     async fn secret(&self, slot: SecretSlot) -> Result<Secret> {
         let (connection, vault) = (self.connection.clone(), Arc::clone(&self.vault));
-        runtime::blocking(move || {
-            vault.fetch(&connection.secret_account(slot), connection.secret_source(slot)).map_err(|error| {
-                error.context(format!("{} needs its {}", connection.name, connection.secret_label(slot).to_lowercase()))
-            })
-        })
-        .await
+        runtime::blocking(move || connection.fetch_secret(slot, &vault)).await
     }
 
     pub async fn keys(&self) -> Result<Arc<AwsKeys>> {
@@ -101,9 +96,10 @@ impl Authenticator {
         match self.connection.kind {
             ConnectionKind::S3Tables | ConnectionKind::SeaweedFs => "s3tables",
             ConnectionKind::Glue => "glue",
-            ConnectionKind::S3 => "s3",
+
             ConnectionKind::Rest if self.connection.signing_name.is_empty() => "execute-api",
             ConnectionKind::Rest => &self.connection.signing_name,
+            _ => "s3",
         }
     }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use ::iceberg::{TableCreation, TableRequirement, TableUpdate};
 use async_trait::async_trait;
 
 use super::{Catalog, LoadedTable, RestClient, TableId};
@@ -25,13 +24,6 @@ impl BucketCatalog {
                 .error("This connection names no bucket to browse")
                 .hint("Edit it, and give it one.")),
         }
-    }
-
-    fn refusal(&self) -> Error {
-        let example = self.0.connection.file_url(&["file.csv".into()]).unwrap_or("s3://bucket/file.csv".into());
-        ErrorKind::Unsupported
-            .error(format!("{} holds plain files, not tables", self.0.connection.name))
-            .hint(format!("Read them with FROM '{example}', and write them with COPY."))
     }
 }
 
@@ -57,27 +49,10 @@ impl Catalog for BucketCatalog {
         Err(self.refusal())
     }
 
-    async fn create_namespace(&self, _: &[String]) -> Result<()> {
-        Err(self.refusal())
-    }
-
-    async fn drop_namespace(&self, _: &[String]) -> Result<()> {
-        Err(self.refusal())
-    }
-
-    async fn create_table(&self, _: &TableId, _: TableCreation) -> Result<LoadedTable> {
-        Err(self.refusal())
-    }
-
-    async fn commit(&self, _: &TableId, _: Vec<TableRequirement>, _: Vec<TableUpdate>) -> Result<()> {
-        Err(self.refusal())
-    }
-
-    async fn drop_table(&self, _: &TableId) -> Result<()> {
-        Err(self.refusal())
-    }
-
-    async fn drop_deletes_files(&self, _: &TableId) -> Result<bool> {
-        Err(self.refusal())
+    fn refusal(&self) -> Error {
+        let example = self.0.connection.file_url(&["file.csv".into()]).unwrap_or("s3://bucket/file.csv".into());
+        ErrorKind::Unsupported
+            .error(format!("{} holds plain files, not tables", self.0.connection.name))
+            .hint(format!("Read them with FROM '{example}', and write them with COPY."))
     }
 }

@@ -133,6 +133,10 @@ impl RestClient {
         Arc::new(Self { connection, auth, region: OnceCell::new(), config: OnceCell::new() })
     }
 
+    pub fn vault(&self) -> &Arc<Vault> {
+        &self.auth.vault
+    }
+
     async fn region(&self) -> Option<&str> {
         match self.connection.stated_region() {
             Some(region) => Some(region),

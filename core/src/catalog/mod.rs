@@ -20,7 +20,7 @@ pub(crate) use local::LocalCatalog;
 pub(crate) use rest::RestCatalog;
 pub(crate) use rules::Rules;
 
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::Meter;
 use crate::storage::{StoreSettings, Stores};
 
@@ -100,10 +100,19 @@ pub(crate) trait Catalog: fmt::Debug + Send + Sync {
         Rules::default()
     }
 
-    async fn create_namespace(&self, namespace: &[String]) -> Result<()>;
+    /// What a catalog that holds no Iceberg tables answers to every change.
+    fn refusal(&self) -> Error {
+        ErrorKind::Unsupported.error("This connection holds no Iceberg tables")
+    }
+
+    async fn create_namespace(&self, _namespace: &[String]) -> Result<()> {
+        Err(self.refusal())
+    }
 
     /// The caller has found it empty.
-    async fn drop_namespace(&self, namespace: &[String]) -> Result<()>;
+    async fn drop_namespace(&self, _namespace: &[String]) -> Result<()> {
+        Err(self.refusal())
+    }
 
     /// A catalog that nobody else sees, in which a new table can be filled before it is published.
     async fn staging(&self) -> Result<Option<Arc<dyn Catalog>>> {
@@ -120,18 +129,21 @@ pub(crate) trait Catalog: fmt::Debug + Send + Sync {
     }
 
     /// Fails with `AlreadyExists` unless this call made the table.
-    async fn create_table(&self, table: &TableId, creation: TableCreation) -> Result<LoadedTable>;
+    async fn create_table(&self, _table: &TableId, _creation: TableCreation) -> Result<LoadedTable> {
+        Err(self.refusal())
+    }
 
     /// Fails with `Conflict` when a requirement no longer holds.
-    async fn commit(
-        &self,
-        table: &TableId,
-        requirements: Vec<TableRequirement>,
-        updates: Vec<TableUpdate>,
-    ) -> Result<()>;
+    async fn commit(&self, _: &TableId, _: Vec<TableRequirement>, _: Vec<TableUpdate>) -> Result<()> {
+        Err(self.refusal())
+    }
 
-    async fn drop_table(&self, table: &TableId) -> Result<()>;
+    async fn drop_table(&self, _table: &TableId) -> Result<()> {
+        Err(self.refusal())
+    }
 
     /// Whether dropping the table also deletes its files.
-    async fn drop_deletes_files(&self, table: &TableId) -> Result<bool>;
+    async fn drop_deletes_files(&self, _table: &TableId) -> Result<bool> {
+        Err(self.refusal())
+    }
 }

@@ -46,7 +46,7 @@ impl RestCatalog {
             // S3 Tables drops only with a purge, and SeaweedFS purges whatever it is asked.
             ConnectionKind::S3Tables | ConnectionKind::SeaweedFs => true,
             ConnectionKind::Glue => self.client.connection.warehouse.contains("s3tablescatalog"),
-            ConnectionKind::Rest | ConnectionKind::S3 => false,
+            _ => false,
         }
     }
 

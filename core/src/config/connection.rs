@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::error::{ErrorKind, Result};
-use crate::secret::SecretSource;
+use crate::secret::{Secret, SecretSource, Vault};
 
 /// The name of the built-in lakehouse.
 pub const LOCAL: &str = "local";
@@ -19,10 +19,22 @@ pub enum ConnectionKind {
     Rest,
     /// A plain bucket, with no catalog.
     S3,
+    ClickHouse,
+    Postgres,
+    MySql,
 }
 
 impl ConnectionKind {
-    pub const ALL: [Self; 5] = [Self::S3Tables, Self::Glue, Self::SeaweedFs, Self::Rest, Self::S3];
+    pub const ALL: [Self; 8] = [
+        Self::S3Tables,
+        Self::Glue,
+        Self::SeaweedFs,
+        Self::Rest,
+        Self::S3,
+        Self::ClickHouse,
+        Self::Postgres,
+        Self::MySql,
+    ];
 
     /// The spelling on the command line and in the saved file.
     pub fn id(self) -> &'static str {
@@ -32,6 +44,9 @@ impl ConnectionKind {
             Self::SeaweedFs => "seaweedfs",
             Self::Rest => "rest",
             Self::S3 => "s3",
+            Self::ClickHouse => "clickhouse",
+            Self::Postgres => "postgres",
+            Self::MySql => "mysql",
         }
     }
 
@@ -42,7 +57,14 @@ impl ConnectionKind {
             Self::SeaweedFs => "SeaweedFS",
             Self::Rest => "REST catalog",
             Self::S3 => "S3 bucket",
+            Self::ClickHouse => "ClickHouse",
+            Self::Postgres => "PostgreSQL",
+            Self::MySql => "MySQL",
         }
+    }
+
+    pub fn is_database(self) -> bool {
+        matches!(self, Self::ClickHouse | Self::Postgres | Self::MySql)
     }
 
     pub fn is_aws(self) -> bool {
@@ -86,7 +108,7 @@ impl Auth {
 /// The two secrets that a connection can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SecretSlot {
-    /// The bearer token or the OAuth2 client secret.
+    /// The bearer token, the OAuth2 client secret, or a database's password.
     Catalog,
     /// The secret half of the connection's own key pair.
     AccessKey,
@@ -116,6 +138,15 @@ pub struct Connection {
     /// When empty, keys come from the standard AWS chain.
     pub access_key_id: String,
     pub secret_access_key: SecretSource,
+    /// From here on, for a database.
+    pub host: String,
+    pub port: Option<u16>,
+    pub database: String,
+    pub user: String,
+    pub has_password: bool,
+    pub uses_tls: bool,
+    /// The authorities to trust, in place of the system's.
+    pub ca_file: String,
 }
 
 impl Default for Connection {
@@ -139,6 +170,13 @@ impl Default for Connection {
             profile: String::new(),
             access_key_id: String::new(),
             secret_access_key: SecretSource::Prompt,
+            host: String::new(),
+            port: None,
+            database: String::new(),
+            user: String::new(),
+            has_password: false,
+            uses_tls: true,
+            ca_file: String::new(),
         }
     }
 }
@@ -150,6 +188,9 @@ impl Connection {
 
     /// The secrets that this connection needs.
     pub fn secret_slots(&self) -> Vec<SecretSlot> {
+        if self.kind.is_database() {
+            return Vec::from_iter(self.has_password.then_some(SecretSlot::Catalog));
+        }
         let catalog = matches!(self.effective_auth(), Auth::Bearer | Auth::OAuth2).then_some(SecretSlot::Catalog);
         let key = (!self.access_key_id.is_empty()).then_some(SecretSlot::AccessKey);
         catalog.into_iter().chain(key).collect()
@@ -172,6 +213,7 @@ impl Connection {
     pub fn secret_label(&self, slot: SecretSlot) -> &'static str {
         match (slot, self.auth) {
             (SecretSlot::AccessKey, _) => "Secret access key",
+            _ if self.kind.is_database() => "Password",
             (SecretSlot::Catalog, Auth::OAuth2) => "Client secret",
             (SecretSlot::Catalog, _) => "Token",
         }
@@ -182,6 +224,29 @@ impl Connection {
             SecretSlot::Catalog => format!("{}/catalog", self.id),
             SecretSlot::AccessKey => format!("{}/access-key", self.id),
         }
+    }
+
+    /// It may block.
+    pub(crate) fn fetch_secret(&self, slot: SecretSlot, vault: &Vault) -> Result<Secret> {
+        let secret = vault.fetch(&self.secret_account(slot), self.secret_source(slot));
+        secret.map_err(|error| {
+            error.context(format!("{} needs its {}", self.name, self.secret_label(slot).to_lowercase()))
+        })
+    }
+
+    pub fn effective_port(&self) -> u16 {
+        self.port.unwrap_or(match self.kind {
+            ConnectionKind::Postgres => 5432,
+            ConnectionKind::MySql => 3306,
+            _ if self.uses_tls => 8443,
+            _ => 8123,
+        })
+    }
+
+    /// A database's host and port.
+    pub fn address(&self) -> String {
+        let host = if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() };
+        format!("{host}:{}", self.effective_port())
     }
 
     /// The bucket in a warehouse given as `s3://bucket`, an ARN or a bare name.
@@ -231,6 +296,14 @@ impl Connection {
             _ if !self.region.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) => {
                 invalid("A region looks like us-east-1")
             }
+            kind if kind.is_database()
+                && self.host.parse::<std::net::Ipv6Addr>().is_err()
+                && url::Host::parse(&self.host).is_err() =>
+            {
+                invalid("A host is a name or an address, such as db.example.com, with no port")
+            }
+            ConnectionKind::Postgres | ConnectionKind::MySql if self.user.is_empty() => invalid("The user is missing"),
+            kind if kind.is_database() && self.writable => invalid("A database connection is always read-only"),
             ConnectionKind::S3Tables if super::paste::table_bucket_region(&self.warehouse).is_none() => {
                 invalid("S3 Tables needs a table bucket ARN: arn:aws:s3tables:REGION:ACCOUNT:bucket/NAME")
             }

@@ -40,6 +40,9 @@ impl Connection {
             }
             return true;
         }
+        if Url::parse(text).is_ok_and(|url| self.fill_from_database(&url)) {
+            return true;
+        }
         if let Some(bucket) =
             text.strip_prefix("s3://").filter(|_| self.uri.is_empty() && self.kind != ConnectionKind::SeaweedFs)
         {
@@ -50,6 +53,29 @@ impl Connection {
             return false;
         };
         self.fill_from_url(&url);
+        true
+    }
+
+    /// Returns whether it is a database's URL. A password in it is not taken.
+    fn fill_from_database(&mut self, url: &Url) -> bool {
+        let is_clickhouse = self.kind == ConnectionKind::ClickHouse
+            || matches!(url.port(), Some(8123))
+            || url.host_str().is_some_and(|host| host.ends_with(".clickhouse.cloud"));
+        self.kind = match url.scheme() {
+            "postgres" | "postgresql" => ConnectionKind::Postgres,
+            "mysql" | "mariadb" => ConnectionKind::MySql,
+            "clickhouse" => ConnectionKind::ClickHouse,
+            "http" | "https" if is_clickhouse => ConnectionKind::ClickHouse,
+            _ => return false,
+        };
+        let decoded = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+        (self.host, self.port) = (url.host_str().unwrap_or_default().trim_matches(['[', ']']).into(), url.port());
+        (self.user, self.database) = (decoded(url.username()), decoded(url.path().trim_matches('/')));
+        let is_plain = url
+            .query_pairs()
+            .any(|(key, value)| key.to_lowercase().starts_with("ssl") && value.to_lowercase().starts_with("disable"));
+        (self.uses_tls, self.has_password) =
+            (!is_plain && url.scheme() != "http", self.has_password || url.password().is_some());
         true
     }
 

@@ -69,13 +69,16 @@ pub struct SavedTab {
     pub id: String,
     pub title: String,
     pub file: Option<ScriptFile>,
+    /// The ClickHouse connection that its statements are sent to.
+    #[serde(default)]
+    pub runs_on: Option<String>,
     #[serde(skip)]
     pub text: String,
 }
 
 impl SavedTab {
     pub fn new(title: String, text: String, file: Option<ScriptFile>) -> Self {
-        Self { id: uuid::Uuid::new_v4().to_string(), title, file, text }
+        Self { id: uuid::Uuid::new_v4().to_string(), title, file, runs_on: None, text }
     }
 }
 
@@ -115,6 +118,7 @@ impl Workspace {
                     id: id.into(),
                     title: "Recovered".into(),
                     file: None,
+                    runs_on: None,
                     text: String::new(),
                 });
             }

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use crate::catalog::{BucketCatalog, Catalog, LocalCatalog, RestCatalog, RestClient};
 use crate::config::{Connection, ConnectionKind, Connections, Home, LOCAL, SecretSlot, Stored};
 use crate::error::{ErrorKind, Result};
+use crate::remote::{self, Database, DatabaseCatalog};
 use crate::secret::{Secret, SecretSource, Vault};
 
 #[derive(Clone, Debug)]
@@ -16,6 +17,7 @@ pub(crate) struct Attached {
     pub name: String,
     pub catalog: Arc<dyn Catalog>,
     pub is_writable: bool,
+    pub database: Option<Arc<dyn Database>>,
 }
 
 impl Attached {
@@ -24,9 +26,13 @@ impl Attached {
         if self.is_writable {
             return Ok(&self.catalog);
         }
-        Err(ErrorKind::ReadOnly
-            .error(format!("The connection {} is read-only", self.name))
-            .hint("Edit the connection to allow writes, or add it with --writable."))
+        Err(ErrorKind::ReadOnly.error(format!("The connection {} is read-only", self.name)).hint(
+            if self.database.is_some() {
+                "A database is never written to."
+            } else {
+                "Edit the connection to allow writes, or add it with --writable."
+            },
+        ))
     }
 }
 
@@ -56,7 +62,12 @@ impl Catalogs {
 
     pub fn get(&self, name: &str) -> Result<Attached> {
         if name == LOCAL {
-            return Ok(Attached { name: LOCAL.into(), catalog: Arc::new(self.in_lakehouse(LOCAL)), is_writable: true });
+            return Ok(Attached {
+                name: LOCAL.into(),
+                catalog: Arc::new(self.in_lakehouse(LOCAL)),
+                is_writable: true,
+                database: None,
+            });
         }
         let connection = self.saved(name)?;
         let mut attached = self.attached.lock();
@@ -64,11 +75,14 @@ impl Catalogs {
             return Ok(known.clone());
         }
         let client = RestClient::new(connection.clone(), Arc::clone(&self.vault));
-        let catalog: Arc<dyn Catalog> = match connection.kind {
-            ConnectionKind::S3 => Arc::new(BucketCatalog(client)),
-            _ => Arc::new(RestCatalog::new(client)),
+        let database = remote::database(&connection, &self.vault);
+        let catalog: Arc<dyn Catalog> = match (&database, connection.kind) {
+            (Some(database), _) => Arc::new(DatabaseCatalog(Arc::clone(database))),
+            (None, ConnectionKind::S3) => Arc::new(BucketCatalog(client)),
+            (None, _) => Arc::new(RestCatalog::new(client)),
         };
-        let fresh = Attached { name: name.into(), catalog, is_writable: connection.writable };
+        let fresh =
+            Attached { name: name.into(), catalog, is_writable: connection.writable && database.is_none(), database };
         attached.insert(connection.id.clone(), (connection, fresh.clone()));
         Ok(fresh)
     }

@@ -76,6 +76,19 @@ impl Planner {
         is_writing: bool,
     ) -> Result<(Storage, String)> {
         let access = &call.access;
+        if self.session.sandbox.is_some() {
+            let address = Address::of(path, access.is_s3)
+                .filter(|address| address.endpoint.is_none() && !address.is_on_aws && !path.contains(['{', '}']));
+            let saved = Connections::load(&self.engine.home)?;
+            let is_saved = address.is_some_and(|address| {
+                saved.iter().any(|connection| address.fit(connection).is_some_and(|fit| fit <= 1))
+            });
+            if !is_saved || access.connection.is_some() || access.region.is_some() || access.keys[0].is_some() {
+                self.session.refuse_in_sandbox(
+                    "read local files or URLs, but only s3:// files in the bucket of a saved connection",
+                )?;
+            }
+        }
         let Some(address) = Address::of(path, access.is_s3) else {
             let location = match Location::parse(path)? {
                 Location::Disk(_) if access.is_s3 => {
@@ -108,6 +121,7 @@ impl Planner {
             None => {
                 let fitting = Connections::load(&self.engine.home)?
                     .into_iter()
+                    .filter(|connection| !connection.kind.is_database())
                     .filter_map(|connection| Some((address.fit(&connection)?, connection)));
                 fitting
                     .min_by_key(|(fit, connection)| {

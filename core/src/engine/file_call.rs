@@ -139,7 +139,7 @@ impl Planner {
     }
 
     /// A value as text; a list gives several, and DuckDB's `{'a': 'INT'}` gives `a INT`.
-    async fn texts(&self, value: &Expr) -> Result<Vec<String>> {
+    pub(super) async fn texts(&self, value: &Expr) -> Result<Vec<String>> {
         let text = async |value: &Expr| -> Result<String> {
             Ok(match value {
                 Expr::Identifier(word) => word.value.clone(),
@@ -148,6 +148,7 @@ impl Planner {
                 {
                     text.clone()
                 }
+                Expr::Value(literal) if let Value::DollarQuotedString(text) = &literal.value => text.value.clone(),
                 Expr::Value(literal) if let Value::Boolean(flag) = literal.value => flag.to_string(),
                 other => Some(self.constant(other.clone()).await?)
                     .filter(|value| !value.is_null())

@@ -116,6 +116,11 @@ impl Planner {
         Ok(Typed { attached, namespace, name: name.clone() })
     }
 
+    /// The catalog, and the levels as typed, of the namespace that a table's name points into.
+    pub async fn namespace_of_table(&self, parts: &[Ident]) -> Result<(Attached, Vec<Ident>)> {
+        self.split_table(&self.session.place, parts).await.map(|typed| (typed.attached, typed.namespace))
+    }
+
     /// The catalog, and the levels as typed, for a namespace to be made.
     pub async fn split_namespace(&self, parts: &[Ident]) -> Result<(Attached, Vec<Ident>)> {
         self.split(&self.session.place, parts, 1).await

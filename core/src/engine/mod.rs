@@ -3,6 +3,7 @@
 mod catalogs;
 mod changes;
 mod context;
+mod databases;
 mod diagnose;
 mod file_access;
 mod file_call;
@@ -29,6 +30,7 @@ pub(crate) use lookup::Place;
 pub use lookup::TableName;
 pub(crate) use planner::Planner;
 pub use sample::SAMPLE_QUERY;
+pub use session::Sandbox;
 pub(crate) use session::{Session, Temporary};
 pub(crate) use sources::Found;
 

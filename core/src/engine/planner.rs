@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::datatypes::{DataType, Fields, SchemaRef};
 use datafusion::catalog::{MemoryCatalogProvider, MemorySchemaProvider, TableProvider};
@@ -40,6 +41,8 @@ pub(crate) struct Planner {
     /// Whether the types of text files come from every row, and not from a guess.
     pub is_thorough: bool,
     pub only_describes: bool,
+    /// Set when the statement sends its own SQL to a database. It then makes no guess that could start it again.
+    pub(super) runs_once: AtomicBool,
     pub file_tables: Mutex<Vec<Arc<FileTable>>>,
     /// How the plan that was last started gives its rows.
     emission: Mutex<Option<EmissionType>>,
@@ -61,13 +64,14 @@ impl Planner {
         let (mut state, probe) = (context::session_state(&resources, &session)?, Probe::default());
         state.register_relation_planner(Arc::new(probe.clone()))?;
         let (loaded, scanned, pending_write, guesses, unnamed_sources) = Default::default();
-        let (is_thorough, only_describes, file_tables, emission) = Default::default();
+        let (is_thorough, only_describes, runs_once, file_tables, emission) = Default::default();
         Ok(Self {
             engine,
             session,
             meter,
             is_thorough,
             only_describes,
+            runs_once,
             file_tables,
             emission,
             cancel,
@@ -110,6 +114,7 @@ impl Planner {
     pub fn should_start_over(&self, error: &crate::Error) -> bool {
         let was_planned = self.emission.lock().is_some();
         !self.is_thorough
+            && !self.runs_once.load(Relaxed)
             && self
                 .file_tables
                 .lock()
@@ -206,7 +211,9 @@ impl Planner {
                 *version = None;
                 let is_file = args.is_some() && is_file_function(&name.to_string());
                 reads_files |= is_file || name.to_string().starts_with('\'');
-                args.take_if(|_| is_file || name.to_string().eq_ignore_ascii_case("iceberg_scan"))
+                let is_remote = args.is_some() && super::databases::kind_of_function(&name.to_string()).is_some();
+                self.runs_once.fetch_or(is_remote, Relaxed);
+                args.take_if(|_| is_file || is_remote || name.to_string().eq_ignore_ascii_case("iceberg_scan"))
                     .inspect(|_| *name = Ident::new("").into());
             }
             factors.push(original);

@@ -53,6 +53,7 @@ impl Planner {
         };
         let known = self.engine.recent_tables.0.lock().get(name).cloned();
         if let Some((_, last)) = known.filter(|(known, _)| Arc::ptr_eq(&known.catalog, &attached.catalog))
+            && !self.runs_once.load(std::sync::atomic::Ordering::Relaxed)
             && let Some(guesses) = self.guesses.lock().as_mut()
         {
             let guessed = last.metadata.clone();

@@ -27,18 +27,41 @@ pub(crate) struct Session {
     pub place: Place,
     pub time_zone: String,
     pub uses_statistics: bool,
+    pub uses_pushdown: bool,
+    pub sandbox: Option<Sandbox>,
     pub temporaries: BTreeMap<String, Temporary>,
     pub results_kept: u64,
+}
+
+/// The bounds of an agent's session. It reads tables, and the files in saved buckets, and nothing else.
+#[derive(Clone, Debug)]
+pub struct Sandbox {
+    /// Each is a connection, and then the levels of a namespace.
+    pub writable: Vec<Vec<String>>,
+    /// A query stops once it has more rows than this.
+    pub max_rows: u64,
 }
 
 impl Default for Session {
     fn default() -> Self {
         let place = Place::new(LOCAL.into(), Vec::new());
-        Self { place, time_zone: UTC.into(), uses_statistics: true, temporaries: BTreeMap::new(), results_kept: 0 }
+        Self {
+            place,
+            time_zone: UTC.into(),
+            uses_statistics: true,
+            uses_pushdown: true,
+            sandbox: None,
+            temporaries: BTreeMap::new(),
+            results_kept: 0,
+        }
     }
 }
 
 impl Session {
+    pub fn refuse_in_sandbox(&self, what: &str) -> Result<()> {
+        self.sandbox.as_ref().map_or(Ok(()), |_| Err(ErrorKind::ReadOnly.error(format!("An agent may not {what}"))))
+    }
+
     pub fn temporary(&self, name: &[Ident]) -> Option<(String, Temporary)> {
         let [name] = name else { return None };
         let found = *names::matching(name, &self.temporaries.keys().collect::<Vec<_>>())?;
@@ -65,11 +88,12 @@ impl Session {
                 self.time_zone = zone;
             }
             ("use_statistics", Value::Boolean(wanted)) => self.uses_statistics = *wanted,
-            ("use_statistics", _) => return Err(ErrorKind::Invalid.error("Expected true or false")),
+            ("use_pushdown", Value::Boolean(wanted)) => self.uses_pushdown = *wanted,
+            ("use_statistics" | "use_pushdown", _) => return Err(ErrorKind::Invalid.error("Expected true or false")),
             (other, _) => {
                 return Err(ErrorKind::NotFound
                     .error(format!("There is no setting {other}"))
-                    .suggest(other, ["timezone", "use_statistics"]));
+                    .suggest(other, ["timezone", "use_statistics", "use_pushdown"]));
             }
         }
         Ok(())

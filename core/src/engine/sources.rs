@@ -28,6 +28,7 @@ const VIEW_DIALECTS: [&str; 4] = ["lakelens", "datafusion", "duckdb", "trino"];
 pub(crate) enum Found {
     Table(Arc<Table>),
     View(Arc<Value>),
+    Remote(Arc<crate::remote::RemoteTable>),
 }
 
 /// See [`sql::editing::words`].
@@ -48,6 +49,9 @@ impl Planner {
     pub async fn load(&self, attached: &Attached, name: &TableName) -> Result<Option<Found>> {
         let slot = Arc::clone(self.loaded.lock().entry(name.clone()).or_default());
         let load = || async {
+            if let Some(database) = &attached.database {
+                return Ok(Some(Found::Remote(self.open_remote(database, &name.id).await?)));
+            }
             Ok::<_, Error>(match self.load_or_guess(attached, name).await? {
                 Some(loaded) => Some(Found::Table(self.open(loaded)?)),
                 None => attached.catalog.load_view(&name.id).await?.map(|view| Found::View(Arc::new(view))),
@@ -123,9 +127,21 @@ impl Planner {
                 only_now()?;
                 return self.files(from, &name.to_string().to_lowercase(), &args.args, words).await.map(Some);
             }
+            if let Some(kind) = super::databases::kind_of_function(&name.to_string()) {
+                only_now()?;
+                let (provider, name) =
+                    self.database_call(from, &name.to_string().to_lowercase(), kind, &args.args).await?;
+                return Ok(Some(Source {
+                    provider: self.in_session_zone(provider)?,
+                    reference: None,
+                    name,
+                    hidden: Vec::new(),
+                }));
+            }
             if !name.to_string().eq_ignore_ascii_case("iceberg_scan") {
                 return only_now().map(|()| None);
             }
+            self.session.refuse_in_sandbox("open a table by its path")?;
             let provider = self.scan_path(&args.args, version).await?;
             return Ok(Some(Source { provider, reference: None, name: "iceberg_scan".into(), hidden: Vec::new() }));
         }
@@ -164,8 +180,11 @@ impl Planner {
                 only_now()?;
                 self.stored_view(&full, &view, depth).await.map_err(|error| in_view(error, &full.to_string()))?
             }
-            (Found::View(_), Some(_)) => {
-                return Err(ErrorKind::Invalid.error(format!("{full} is a view, so it has no metadata tables")));
+            (Found::Remote(table), None) => only_now().and_then(|()| self.in_session_zone(table))?,
+            (Found::View(_) | Found::Remote(_), Some(_)) => {
+                return Err(
+                    ErrorKind::Invalid.error(format!("{full} is not an Iceberg table, so it has no metadata tables"))
+                );
             }
         };
         let reference = TableReference::full(full.connection, full.id.namespace.join("."), full.id.name.as_str());
@@ -199,7 +218,7 @@ impl Planner {
             memory: self.engine.memory(),
             meter: Arc::clone(&self.meter),
             words: Arc::clone(words),
-            is_thorough: self.is_thorough,
+            is_thorough: self.is_thorough || self.runs_once.load(std::sync::atomic::Ordering::Relaxed),
             only_describes: self.only_describes,
         };
         let table = FileTable::open(patterns, request).await?;

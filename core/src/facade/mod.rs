@@ -37,6 +37,11 @@ impl Lakelens {
         Ok(Self { engine, session: Arc::new(Mutex::new(session)), wake })
     }
 
+    pub fn confined(self, sandbox: crate::Sandbox) -> Self {
+        self.session.lock().sandbox = Some(sandbox);
+        self
+    }
+
     pub fn memory_limit(&self) -> u64 {
         self.engine.memory().limit() as u64
     }

@@ -8,6 +8,7 @@ use crate::config::ConnectionKind;
 use crate::engine::Planner;
 use crate::error::{Error, ErrorKind, Result};
 use crate::quantity::counted;
+use crate::remote::{self, Database, DatabaseCatalog, RemoteTable};
 
 /// How many namespaces are searched for a table, and how many tables for a file.
 const SEARCH_LIMIT: usize = 20;
@@ -47,6 +48,9 @@ pub enum StepOutcome {
 pub(crate) async fn check(planner: &Planner, client: Arc<RestClient>, report: impl Fn(StepOutcome)) -> Result<()> {
     let steps = async {
         let passed = |detail: String| report(StepOutcome::Passed(detail));
+        if let Some(database) = remote::database(&client.connection, client.vault()) {
+            return check_database(planner, database, &client.connection.address(), &report).await;
+        }
         if client.connection.kind == ConnectionKind::S3 {
             return check_bucket(BucketCatalog(client), &report).await;
         }
@@ -91,18 +95,43 @@ pub(crate) async fn check(planner: &Planner, client: Arc<RestClient>, report: im
     steps.await.inspect_err(|error: &Error| report(StepOutcome::Failed(error.clone())))
 }
 
+async fn check_database(
+    planner: &Planner,
+    database: Arc<dyn Database>,
+    address: &str,
+    report: &impl Fn(StepOutcome),
+) -> Result<()> {
+    let (catalog, passed) =
+        (DatabaseCatalog(Arc::clone(&database)), |detail: &str| report(StepOutcome::Passed(detail.into())));
+    let namespaces = reached(catalog.namespaces(&[]).await, address, passed)?;
+    let tables = first_tables(&catalog, &namespaces).await?;
+    passed(&counted(namespaces.len() as u64, "namespace"));
+    match tables.first() {
+        Some(id) => RemoteTable::open(database, id, Arc::default(), planner.engine.scratch()?)
+            .await
+            .map(|_| passed(&id.to_string()))?,
+        None => report(StepOutcome::Skipped("no table yet".into())),
+    }
+    report(StepOutcome::Skipped("a database has no files".into()));
+    Ok(())
+}
+
+/// Where one request reaches a server and signs in, the kind of its error tells which of the two failed.
+fn reached<T>(outcome: Result<T>, address: &str, passed: impl Fn(&str)) -> Result<T> {
+    for (detail, kind) in [(address, ErrorKind::Network), ("not refused", ErrorKind::Auth)] {
+        outcome.as_ref().err().filter(|error| error.kind == kind).map_or(Ok(()), |error| Err(error.clone()))?;
+        passed(detail);
+    }
+    outcome
+}
+
 async fn check_bucket(bucket: BucketCatalog, report: &impl Fn(StepOutcome)) -> Result<()> {
     let (storage, passed) = (bucket.storage().await?, |detail: &str| report(StepOutcome::Passed(detail.into())));
     let Some(root) = bucket.0.connection.file_url(&[]) else {
         Step::ALL.iter().for_each(|_| report(StepOutcome::Skipped("no bucket is named".into())));
         return Ok(());
     };
-    let listing = storage.list(&root).await;
-    for (detail, kind) in [(root.as_str(), ErrorKind::Network), ("not refused", ErrorKind::Auth)] {
-        listing.as_ref().err().filter(|error| error.kind == kind).map_or(Ok(()), |error| Err(error.clone()))?;
-        passed(detail);
-    }
-    let (folders, files) = listing?;
+    let (folders, files) = reached(storage.list(&root).await, &root, passed)?;
     passed(&format!("{}, {}", counted(folders.len() as u64, "folder"), counted(files.len() as u64, "file")));
     report(StepOutcome::Skipped("a bucket has no tables".into()));
     match files.first() {
@@ -114,7 +143,7 @@ async fn check_bucket(bucket: BucketCatalog, report: &impl Fn(StepOutcome)) -> R
     }
 }
 
-async fn first_tables(catalog: &RestCatalog, top_level: &[String]) -> Result<Vec<TableId>> {
+async fn first_tables(catalog: &dyn Catalog, top_level: &[String]) -> Result<Vec<TableId>> {
     let mut queue: VecDeque<_> = top_level.iter().map(|name| vec![name.clone()]).collect();
     let mut tables = Vec::new();
     for _ in 0..SEARCH_LIMIT {

@@ -8,7 +8,9 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::SendableRecordBatchStream;
 
+use datafusion::physical_plan::limit::LimitStream;
 use datafusion::physical_plan::memory::MemoryStream;
+use datafusion::physical_plan::metrics::BaselineMetrics;
 use futures::TryStreamExt;
 
 use super::{Output, Runner, show};
@@ -46,6 +48,7 @@ pub(super) struct Executor<'a> {
 impl Executor<'_> {
     pub async fn execute(&mut self, action: Action) -> Result<Done> {
         let planner = self.planner;
+        self.check_sandbox(&action).await?;
         let rows = match action {
             Action::Query(query) => planner.start_query(*query).await?,
             Action::Explain { analyze, query } => one_batch(show::plan(planner, *query, analyze).await?)?,
@@ -97,7 +100,11 @@ impl Executor<'_> {
         }
     }
 
-    async fn keep(&self, rows: SendableRecordBatchStream) -> Result<()> {
+    async fn keep(&self, mut rows: SendableRecordBatchStream) -> Result<()> {
+        if let Some(sandbox) = &self.planner.session.sandbox {
+            let metrics = BaselineMetrics::new(&Default::default(), 0);
+            rows = Box::pin(LimitStream::new(rows, 0, Some(sandbox.max_rows as usize + 1), metrics));
+        }
         let result = {
             let mut session = self.runner.session.lock();
             session

@@ -9,6 +9,7 @@ pub(crate) mod describe;
 mod execute;
 mod modify;
 pub(crate) mod preview;
+mod sandbox;
 mod show;
 pub(crate) mod suggest;
 mod tables;
@@ -50,6 +51,8 @@ pub enum Caller {
     CommandLine,
     /// The script goes into the history, and the job pauses at each drop until [`Job::answer`] is called.
     User,
+    /// The script goes into the history.
+    Agent,
     /// The window, to fill one of its views.
     View,
 }
@@ -142,7 +145,7 @@ impl Job {
             let (elapsed, error) =
                 (started.elapsed(), outcome.as_ref().err().map(|error| hide_keys_of(&script, &error.message)));
             runner.shared.end(outcome);
-            if caller == Caller::User && !script.trim().is_empty() {
+            if matches!(caller, Caller::User | Caller::Agent) && !script.trim().is_empty() {
                 let rows = runner.shared.state.lock().meter.rows.get();
                 let entry = HistoryEntry { started_ms, sql: script, elapsed, rows, error };
                 // The history's own list shows why it cannot be opened.

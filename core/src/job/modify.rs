@@ -78,7 +78,7 @@ impl Executor<'_> {
     }
 
     async fn ask_to_drop(&self, table: &TableName, deletes_files: bool) -> Result<()> {
-        if self.runner.caller == Caller::CommandLine {
+        if matches!(self.runner.caller, Caller::CommandLine | Caller::Agent) {
             return Ok(());
         }
         let (reply, answer) = tokio::sync::oneshot::channel();

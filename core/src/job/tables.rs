@@ -100,9 +100,7 @@ pub(super) async fn existing(planner: &Planner, name: &[Ident]) -> Result<Option
         Ok((attached, name, Found::Table(table))) => {
             Ok(Some((name.clone(), Target { catalog: Arc::clone(attached.for_writing()?), id: name.id, table })))
         }
-        Ok((_, view, Found::View(_))) => {
-            Err(ErrorKind::AlreadyExists.error(format!("{view} already exists, as a view")))
-        }
+        Ok((_, view, _)) => Err(ErrorKind::AlreadyExists.error(format!("{view} already exists, as a view"))),
         Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     }

@@ -74,6 +74,7 @@ fn plain_name(operator: &str, has_limit: bool) -> String {
         "CoalescePartitions" => "Gather",
         "GlobalLimit" | "LocalLimit" => "Limit",
         "IcebergScan" => "Scan table",
+        "RemoteScan" => "Ask the database",
         "FileScan" => "Scan files",
         "StreamingTable" | "DataSource" | "LazyMemory" | "PlaceholderRow" => "Rows",
         other => other,

@@ -15,7 +15,7 @@ struct Patterns {
     call: Regex,
     token: Regex,
     not_a_key: Regex,
-    named: [Regex; 5],
+    named: [Regex; 6],
 }
 
 static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
@@ -30,6 +30,8 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
         named: [
             compile(&format!(r"(?i)\b(?:s3_|aws_)?(?:{names})\s*(?:=>|:=|=|TO)?\s*{QUOTED}")),
             compile(&format!(r"(?i)[(,]\s*(?:secret|key_id)\s+{QUOTED}")),
+            // The fifth argument, as ClickHouse has these.
+            compile(r"(?i)\b(?:mysql|postgresql|remote|remoteSecure)\s*\((?:[^,()]*,){4}\s*'+([^']*)"),
             compile(r"(?i)\bs3[an]?://[^\s'/:@]*:([^\s'@]+)@"),
             compile(r"(?i)\b[a-z][a-z0-9]*://[^\s'/:@]*:([^\s'@/]+)@"),
             compile(
@@ -46,6 +48,12 @@ fn keys(sql: &str) -> Vec<Range<usize>> {
     let mut keys: Vec<_> =
         named.iter().flat_map(|pattern| pattern.captures_iter(sql)).map(|found| quoted(&found)).collect();
     for opening in call.find_iter(sql) {
+        // Inside a text that is sent to ClickHouse, each quote is doubled.
+        let halved = sql[opening.end()..]
+            .trim_start()
+            .starts_with("''")
+            .then(|| sql.replace("'',", "' ,").replace("'')", "' )").replace("''", " '"));
+        let sql = halved.as_deref().unwrap_or(sql);
         let is_commented = sql[..opening.start()].rsplit('\n').next().is_some_and(|line| line.contains("--"));
         Call { sql, is_commented, keys: &mut keys, depth: 0, is_at_argument: false }.scan(opening.end()..sql.len());
     }
@@ -127,6 +135,8 @@ mod tests {
             "FROM S3 ('s3://b/' || concat('a', 'b'), 'KEY',\n -- the secret\n 'KEY', 'KEY') WHERE x IN ('a', 'b')",
             "-- FROM s3('s3://b/k',\n--   'KEY', 'KEY')",
             "FROM s3('s3://b/k', 'KEY', 'KEY",
+            "FROM clickhouse_query('c', 'SELECT 1 FROM s3Cluster(''all'', ''https://b/k'', ''KEY'', ''KEY'', ''CSV'')')",
+            "FROM mysql('host:3306', 'db', 't', 'me', 'KEY')",
             "FROM s3('s3://b/k', -- Ann's keys (new\n $$KEY$$ E'KEY', 'CSV', 'a int,\n b text') WHERE b LIKE 'x'",
             "FROM read_csv('s3://b/k', access_key_id => 'KEY', secret_access_key = 'KEY')",
             "CREATE SECRET (TYPE s3, KEY_ID 'KEY', SECRET 'KEY'); SET s3_secret_access_key = 'KEY'",

@@ -10,6 +10,7 @@ mod parse;
 mod parse_export;
 mod parse_table;
 pub(crate) mod relations;
+mod saving;
 mod statement;
 mod structure;
 mod time_travel;
@@ -28,6 +29,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 pub(crate) use expand::number_text;
 pub(crate) use parse::parse_script;
+pub use saving::{SaveMode, on_clickhouse, quote_table_name};
 pub(crate) use statement::{
     Action, Alteration, ColumnEdit, CreateTable, CreateView, Export, Insert, Name, OldPartitions, Statement,
 };

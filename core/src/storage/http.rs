@@ -22,17 +22,19 @@ pub(crate) fn advice(cause: &str, usual: &str) -> String {
     }
 }
 
+pub(crate) fn builder() -> reqwest::ClientBuilder {
+    // A redirect could carry credentials to another host.
+    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+    builder.user_agent(concat!("lakelens/", env!("CARGO_PKG_VERSION"))).http1_only()
+}
+
 pub(crate) fn client_for(url: &str) -> Result<reqwest::Client> {
     // Loading the system's certificates takes tens of milliseconds, which plain HTTP can skip.
     static CLIENTS: [OnceLock<Result<reqwest::Client>>; 2] = [OnceLock::new(), OnceLock::new()];
     let secure = !url.starts_with("http://");
     let build = || {
-        reqwest::Client::builder()
-            .user_agent(concat!("lakelens/", env!("CARGO_PKG_VERSION")))
+        builder()
             .tls_built_in_root_certs(secure)
-            // A redirect could carry credentials to another host.
-            .redirect(reqwest::redirect::Policy::none())
-            .http1_only()
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(READ_TIMEOUT)
             .build()

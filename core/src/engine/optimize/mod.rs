@@ -20,7 +20,7 @@ use estimate::Estimator;
 pub(super) use subqueries::Subqueries;
 
 pub(super) async fn physical_plan(mut state: SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-    let mut plan = state.optimize(plan)?;
+    let mut plan = crate::remote::push_down(state.optimize(plan)?)?;
     // Without a size for every input, DataFusion's own choice of build sides stands.
     if let Some(estimator) = Estimator::for_joins_in(&plan).await? {
         let reordered = join_order::reorder(plan.clone(), &estimator);

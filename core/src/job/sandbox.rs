@@ -1,0 +1,54 @@
+//! What an agent's statement may change. What it may read is checked where files and databases are opened.
+
+use super::execute::Executor;
+use crate::error::{ErrorKind, Result};
+use crate::sql::{Action, Alteration};
+
+impl Executor<'_> {
+    pub async fn check_sandbox(&self, action: &Action) -> Result<()> {
+        let (planner, session) = (self.planner, &self.planner.session);
+        let Some(sandbox) = session.sandbox.as_ref().filter(|_| action.writes()) else { return Ok(()) };
+        let (name, properties) = match action {
+            Action::CreateTable(create) if create.layout.location.is_none() => {
+                (&create.name, &create.layout.properties[..])
+            }
+            Action::Alter { name, alteration: Alteration::Properties { set, .. } } => (name, &set[..]),
+            Action::Insert(crate::sql::Insert { name, .. }) | Action::Drop { name, .. }
+                if session.temporary(name).is_some() =>
+            {
+                return Ok(());
+            }
+            Action::Insert(crate::sql::Insert { name, .. })
+            | Action::Drop { name, .. }
+            | Action::Alter { name, .. } => (name, &[][..]),
+            Action::CreateSchema { name, .. } => (name, &[][..]),
+            _ => {
+                return session
+                    .refuse_in_sandbox("write files, keep views, drop namespaces or choose where a table lies");
+            }
+        };
+        if properties
+            .iter()
+            .any(|(key, _)| key.starts_with("write.") && (key.ends_with("path") || key.ends_with("impl")))
+        {
+            return session.refuse_in_sandbox("choose where a table lies");
+        }
+        let (attached, levels) = match action {
+            Action::CreateSchema { .. } => planner.split_namespace(name).await?,
+            _ => planner.namespace_of_table(name).await?,
+        };
+        // A name is matched in any case, so it is the catalog's own spelling that counts.
+        let namespace = match planner.namespace(&attached, &levels).await {
+            Err(error) if error.kind == ErrorKind::NotFound => levels.into_iter().map(|level| level.value).collect(),
+            found => found?,
+        };
+        let place = [vec![attached.name], namespace].concat();
+        if sandbox.writable.contains(&place) {
+            return Ok(());
+        }
+        let place = place.join(".");
+        Err(ErrorKind::ReadOnly
+            .error(format!("An agent may not write to {place}"))
+            .hint(format!("The user can allow it with: lakelens mcp --allow-write {place}")))
+    }
+}
