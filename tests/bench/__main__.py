@@ -115,7 +115,7 @@ def main(chosen: list[str]) -> int:
         "dump": files.report_dump,
         "formats": files.report_formats,
         "memory": memory.report,
-"window": window.report,
+        "window": window.report,
     }
     if unknown := set(chosen) - {*on_disk, "write", *(workload.name for workload in WORKLOADS)}:
         raise SystemExit(f"No such workload: {', '.join(unknown)}")
@@ -133,9 +133,9 @@ def main(chosen: list[str]) -> int:
             with delayed(server, workload.delay_ms) as distant:
                 setting = Setting(distant, workload.name, tables, [*cold.values(), *warm.values()])
                 is_right &= report(workload, list(cold), measure(setting, len(cold)))
-    if "write" in chosen or not chosen:
-        prepare(server, next(workload for workload in WORKLOADS if workload.name == "tpch"), data)
-        is_right &= write.report(server, data)
+        if "write" in chosen or not chosen:
+            prepare(server, next(workload for workload in WORKLOADS if workload.name == "tpch"), data)
+            is_right &= write.report(server, data)
     return 0 if is_right else 1
 
 
