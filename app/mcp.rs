@@ -1,21 +1,26 @@
 //! `lakelens mcp`: the Model Context Protocol, on standard input and output.
 
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use lakelens_core::{
-    Caller, Error, ErrorKind, Format, Job, Lakelens, Output, ResultSet, Sandbox, Selection, column_type_name,
+    Caller, Error, ErrorKind, Format, Lakelens, Output, Position, ResultSet, Sandbox, Selection, column_type_name,
     quote_table_name,
 };
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
 };
-use rmcp::service::RequestContext;
+use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio_util::io::InspectReader;
 
 const MAX_ROWS: u64 = 200;
+const MAX_MESSAGES: usize = 20;
+/// How long calls may go on once the client has left. Clients soon kill a server that does not end.
+const LAST_CALLS: Duration = Duration::from_millis(1200);
 const MAX_REPLY_BYTES: usize = 40_000;
 const INSTRUCTIONS: &str = "Lakelens runs SQL on Iceberg lakehouses and on the user's databases. Tables are named connection.namespace.table. \
     The SQL is close to DuckDB's. Replies are cut at 200 rows, so aggregate in SQL.";
@@ -38,8 +43,15 @@ fn place(text: &str) -> Result<Vec<String>, &'static str> {
 pub fn run(Arguments { allow_write, memory_limit }: Arguments) -> anyhow::Result<()> {
     let can_write = !allow_write.is_empty();
     let lakelens = crate::cli::open(memory_limit)?.confined(Sandbox { writable: allow_write, max_rows: MAX_ROWS });
-    let server = Server { lakelens: lakelens.clone(), can_write };
-    let serve = async { anyhow::Ok(server.serve(rmcp::transport::stdio()).await?.waiting().await?) };
+    let server = Server { lakelens: lakelens.clone(), can_write, left_at: Arc::default() };
+    let serve = async {
+        let ((input, output), left_at) = (rmcp::transport::stdio(), Arc::clone(&server.left_at));
+        let input = InspectReader::new(input, move |bytes| _ = bytes.is_empty().then(|| left_at.set(Instant::now())));
+        match server.serve((input, output)).await {
+            Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
+            started => anyhow::Ok(started?.waiting().await.map(drop)?),
+        }
+    };
     tokio::runtime::Builder::new_current_thread().enable_time().build()?.block_on(serve)?;
     lakelens.prepare_to_exit();
     Ok(())
@@ -70,40 +82,60 @@ enum Call {
 struct Server {
     lakelens: Lakelens,
     can_write: bool,
+    /// When standard input ended.
+    left_at: Arc<OnceLock<Instant>>,
 }
 
 impl Server {
     /// It blocks.
     fn answer(&self, call: Call, is_cancelled: &dyn Fn() -> bool) -> lakelens_core::Result<Value> {
+        let run = |script: String, caller| {
+            let job = self.lakelens.run(script, Output::Keep, caller);
+            while !job.wait(Duration::from_millis(50)) {
+                is_cancelled().then(|| job.cancel());
+            }
+            job
+        };
         let script = match call {
             Call::ListTables { connection, namespace } => return self.list(connection, namespace),
             Call::DescribeTable { table } => format!("DESCRIBE {}", quote_table_name(&table)?),
             Call::Query { sql } => sql,
-            Call::SaveAsTable { sql, table, mode } => mode.script(&table, &sql)?,
+            Call::SaveAsTable { sql, table, mode } => {
+                let script = mode.script(&table, &sql)?;
+                // A mistake in the query should leave no new namespace, and be placed in the agent's own text.
+                let trial = run(format!("DESCRIBE\n{sql}"), Caller::View).outcome().transpose();
+                trial.map_err(|error| Error {
+                    position: error.position.map(|at| Position { line: at.line - 1, ..at }).filter(|at| at.line > 0),
+                    ..error
+                })?;
+                script
+            }
         };
-        let job = self.lakelens.run(script, Output::Keep, Caller::Agent);
-        while !job.wait(Duration::from_millis(50)) {
-            is_cancelled().then(|| job.cancel());
+        let job = run(script, Caller::Agent);
+        let reports = job.reports(0).into_iter();
+        if let Some(Err(mut error)) = job.outcome() {
+            let changes = latest(
+                reports.filter(|report| report.changed_connection.is_some()).filter_map(|report| report.message),
+            );
+            if !changes.is_empty() {
+                error.hint = Some(
+                    format!("{} Done before this: {}.", error.hint.unwrap_or_default(), changes.join(". "))
+                        .trim()
+                        .into(),
+                );
+            }
+            return Err(Error { message: cut(&error.message, 2000), ..error });
         }
-        job.outcome().transpose()?;
-        self.reply(&job)
-    }
-
-    fn reply(&self, job: &Job) -> lakelens_core::Result<Value> {
         let mut reply = job.result().map_or(Ok(json!({})), |result| self.rows(&result))?;
-        let messages =
-            job.reports(0).into_iter().flat_map(|report| report.progress.notes.into_iter().chain(report.message));
-        let messages: Vec<_> = messages.map(|message| cut(&message, 500)).collect();
-        if !messages.is_empty() {
-            reply["messages"] = messages[messages.len().saturating_sub(20)..].into();
-        }
+        let messages = latest(reports.flat_map(|report| report.progress.notes.into_iter().chain(report.message)));
+        (!messages.is_empty()).then(|| reply["messages"] = messages.into());
         Ok(reply)
     }
 
-    fn rows(&self, result: &std::sync::Arc<ResultSet>) -> lakelens_core::Result<Value> {
+    fn rows(&self, result: &Arc<ResultSet>) -> lakelens_core::Result<Value> {
         let fields = result.schema().fields();
         let selection = Selection { rows: 0..result.rows().min(MAX_ROWS), columns: (0..fields.len()).collect() };
-        let lines = self.lakelens.copy(std::sync::Arc::clone(result), selection, Format::JsonLines, false).wait()?;
+        let lines = self.lakelens.copy(Arc::clone(result), selection, Format::JsonLines, false).wait()?;
         let columns = fields
             .iter()
             .map(|field| format!("{} {}", field.name(), column_type_name(field)))
@@ -143,15 +175,26 @@ impl Server {
                 Err(error) => problems.push(format!("{name} cannot be listed: {}", error.message)),
             }
         }
+        if let Some(wanted) = namespace.filter(|_| names.is_empty() && problems.is_empty()) {
+            return Err(ErrorKind::NotFound.error(format!("There is no namespace {wanted} with tables in it")));
+        }
         let (tables, is_cut) = bounded(names.iter().map(String::as_str));
         let mut reply = json!({"rows": tables});
         is_cut.then(|| {
             reply["truncated"] =
                 format!("The list of {} tables is cut. Name a connection and a namespace.", names.len()).into()
         });
-        (!problems.is_empty()).then(|| reply["messages"] = problems.into());
+        (!problems.is_empty()).then(|| reply["messages"] = latest(problems.into_iter()).into());
         Ok(reply)
     }
+}
+
+fn latest(messages: impl Iterator<Item = String>) -> Vec<String> {
+    let mut kept: Vec<_> = messages.map(|message| cut(&message, 300)).collect();
+    if let Some(excess @ 1..) = kept.len().checked_sub(MAX_MESSAGES) {
+        kept.splice(..excess, [format!("{excess} earlier messages are cut")]);
+    }
+    kept
 }
 
 fn cut(text: &str, bytes: usize) -> String {
@@ -247,14 +290,16 @@ impl ServerHandler for Server {
         let answer = move || {
             let call = serde_json::from_value(call)
                 .map_err(|error| ErrorKind::Invalid.error(format!("The call is not understood: {error}")))?;
-            this.answer(call, &|| context.ct.is_cancelled())
+            this.answer(call, &|| {
+                context.ct.is_cancelled() || this.left_at.get().is_some_and(|left| left.elapsed() > LAST_CALLS)
+            })
         };
         let answer = tokio::task::spawn_blocking(answer)
             .await
             .map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
         let result = match answer {
             Ok(reply) => CallToolResult::success(vec![ContentBlock::text(written(reply))]),
-            Err(error) => CallToolResult::error(vec![ContentBlock::text(cut(&error.to_string(), 4000))]),
+            Err(error) => CallToolResult::error(vec![ContentBlock::text(cut(&error.to_string(), MAX_REPLY_BYTES / 4))]),
         };
         Ok(result.into())
     }

@@ -140,7 +140,8 @@ fn row_ui(ui: &mut Ui, cx: &mut Cx, tree: &Tree, row: &Row, shown_table: Option<
             (caret_clicked(ui) || response.clicked()).then(|| Toggle::Branch(branch.clone()))
         }
         Node::Table { parent, name, is_view } => {
-            table_menu(&response, cx, &parent.table(name), *is_view);
+            let is_writable = tree.saved().iter().all(|saved| saved.name != parent.connection || saved.writable);
+            table_menu(&response, cx, &parent.table(name), is_writable && !is_view);
             let toggle = caret_clicked(ui).then(|| Toggle::Table((*parent).clone(), (*name).to_owned()));
             cx.on_click(response, || Command::OpenTable(parent.table(name)));
             toggle
@@ -185,7 +186,7 @@ fn branch_menu(response: &Response, cx: &mut Cx, branch: &Branch, saved: Option<
     });
 }
 
-fn table_menu(response: &Response, cx: &mut Cx, table: &TableName, is_view: bool) {
+fn table_menu(response: &Response, cx: &mut Cx, table: &TableName, can_drop: bool) {
     response.context_menu(|ui| {
         cx.on_click(ui.button("Query in a new tab"), || {
             Command::RunInNewTab(format!("SELECT *\nFROM {table}\nLIMIT 100"))
@@ -193,7 +194,7 @@ fn table_menu(response: &Response, cx: &mut Cx, table: &TableName, is_view: bool
         if ui.button("Copy name").clicked() {
             ui.ctx().copy_text(table.to_string());
         }
-        if !is_view {
+        if can_drop {
             cx.on_click(ui.button("Drop table…"), || Command::RunInNewTab(format!("DROP TABLE {table}")));
         }
     });

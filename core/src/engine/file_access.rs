@@ -77,8 +77,10 @@ impl Planner {
     ) -> Result<(Storage, String)> {
         let access = &call.access;
         if self.session.sandbox.is_some() {
+            // Some servers take a backslash for a slash, and follow `..` out of a folder.
+            let is_direct = !path.contains(['{', '}', '\\']) && !path.split('/').any(|part| part == "..");
             let address = Address::of(path, access.is_s3)
-                .filter(|address| address.endpoint.is_none() && !address.is_on_aws && !path.contains(['{', '}']));
+                .filter(|address| address.endpoint.is_none() && !address.is_on_aws && is_direct);
             let saved = Connections::load(&self.engine.home)?;
             let is_saved = address.is_some_and(|address| {
                 saved.iter().any(|connection| address.fit(connection).is_some_and(|fit| fit <= 1))

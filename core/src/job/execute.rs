@@ -120,7 +120,10 @@ impl Executor<'_> {
             };
             let result =
                 ResultSet::create(name.clone(), plain_schema(&rows.schema()), &self.planner.engine.scratch()?)?;
-            session.temporaries.insert(name, Temporary::Result(Arc::downgrade(&result) as _));
+            // An agent's result is cut, and must not be taken for the whole.
+            if session.sandbox.is_none() {
+                session.temporaries.insert(name, Temporary::Result(Arc::downgrade(&result) as _));
+            }
             result
         };
         self.runner.shared.update(|state| state.result = Some(Arc::clone(&result)));

@@ -107,7 +107,8 @@ impl Executor<'_> {
                 attached.for_writing()?.store_view(&view.id, None).await?;
                 return Ok(Done::changing(attached.name, format!("Dropped {view}")));
             }
-            found => return Err(wrong_kind(&found?.1)),
+            Ok((attached, name, _)) => return attached.for_writing().and(Err(wrong_kind(&name))),
+            Err(error) => return Err(error),
         };
         let catalog = attached.for_writing()?;
         let deletes_files = catalog.drop_deletes_files(&table.id).await?;

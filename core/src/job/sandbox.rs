@@ -1,7 +1,9 @@
 //! What an agent's statement may change. What it may read is checked where files and databases are opened.
 
 use super::execute::Executor;
+use crate::engine::Attached;
 use crate::error::{ErrorKind, Result};
+use crate::sql::ast::Ident;
 use crate::sql::{Action, Alteration};
 
 impl Executor<'_> {
@@ -37,18 +39,28 @@ impl Executor<'_> {
             Action::CreateSchema { .. } => planner.split_namespace(name).await?,
             _ => planner.namespace_of_table(name).await?,
         };
-        // A name is matched in any case, so it is the catalog's own spelling that counts.
-        let namespace = match planner.namespace(&attached, &levels).await {
-            Err(error) if error.kind == ErrorKind::NotFound => levels.into_iter().map(|level| level.value).collect(),
-            found => found?,
-        };
-        let place = [vec![attached.name], namespace].concat();
-        if sandbox.writable.contains(&place) {
-            return Ok(());
+        let place = self.spelled(attached, levels).await?;
+        for allowed in &sandbox.writable {
+            let parts: Vec<_> = allowed.iter().map(Ident::new).collect();
+            if allowed.join(".").to_lowercase() == place.join(".").to_lowercase() {
+                let (attached, levels) = planner.split_namespace(&parts).await?;
+                if self.spelled(attached, levels).await? == place {
+                    return Ok(());
+                }
+            }
         }
         let place = place.join(".");
         Err(ErrorKind::ReadOnly
             .error(format!("An agent may not write to {place}"))
             .hint(format!("The user can allow it with: lakelens mcp --allow-write {place}")))
+    }
+
+    /// A name is matched in any case, so it is the catalog's own spelling that counts.
+    async fn spelled(&self, attached: Attached, levels: Vec<Ident>) -> Result<Vec<String>> {
+        let namespace = match self.planner.namespace(&attached, &levels).await {
+            Err(error) if error.kind == ErrorKind::NotFound => levels.into_iter().map(|level| level.value).collect(),
+            found => found?,
+        };
+        Ok([vec![attached.name], namespace].concat())
     }
 }

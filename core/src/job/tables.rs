@@ -90,8 +90,9 @@ pub(super) async fn target(planner: &Planner, name: &[Ident]) -> Result<(TableNa
         return Err(ErrorKind::Invalid.error(format!("{name} is not an Iceberg table")));
     }
     let (attached, name, found) = planner.find(&planner.session.place, name).await?;
+    let catalog = Arc::clone(attached.for_writing()?);
     let Found::Table(table) = found else { return Err(not_a_table(&name)) };
-    Ok((name.clone(), Target { catalog: Arc::clone(attached.for_writing()?), id: name.id, table }))
+    Ok((name.clone(), Target { catalog, id: name.id, table }))
 }
 
 /// The table that `CREATE TABLE` would meet.

@@ -29,7 +29,7 @@ impl SaveMode {
     /// From a name and a query that are checked to be just that. It creates the namespace if need be.
     pub fn script(self, table: &str, query: &str) -> Result<String> {
         let (parts, _) = (name_parts(table)?, parse_query(query)?);
-        let namespace = (parts.len() > 2 && self != Self::Append)
+        let namespace = (parts.len() > 1 && self != Self::Append)
             .then(|| format!("CREATE SCHEMA IF NOT EXISTS {};\n", parts[..parts.len() - 1].join(".")));
         Ok(namespace.unwrap_or_default() + &self.statement(&parts.join("."), "", query))
     }

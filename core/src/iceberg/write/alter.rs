@@ -170,6 +170,15 @@ impl Target {
         }
         match snapshot.parent_snapshot_id {
             Some(parent) => self.roll_back(parent).await,
+            // Some engines forget a parent when they expire it.
+            None if snapshot.total("total-records") != snapshot.total("added-records")
+                || snapshot.total("deleted-records").is_some() =>
+            {
+                Err(ErrorKind::NotFound.error(format!(
+                    "The snapshot before {id} has expired, so the write to {} cannot be undone",
+                    self.id
+                )))
+            }
             None => {
                 let layout = LayoutIds::before(snapshot).map_or(Vec::new(), LayoutIds::updates);
                 Write::new(self.clone(), Mode::Replace(layout))?.commit(Vec::new()).await.map(drop)
