@@ -245,7 +245,7 @@ def mysqld(prefix: Path, data: Path) -> list[object]:
 
 def initialise_mysql(prefix: Path, data: Path) -> None:
     (script := data.with_name("users.sql")).write_text(
-        f"CREATE DATABASE {DATABASE};\n"
+        f"CREATE DATABASE {DATABASE} CHARACTER SET utf8mb4;\n"
         f"CREATE USER {USER} IDENTIFIED BY '{PASSWORD}';\n"
         f"GRANT ALL ON *.* TO {USER} WITH GRANT OPTION;\n"
     )
