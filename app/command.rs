@@ -16,6 +16,8 @@ pub enum Command {
     /// Opens a tab with this script.
     OpenInNewTab(String),
     RunInNewTab(String),
+    /// Runs a statement with no tab, and says only if it fails.
+    RunQuietly(String),
     SelectTab(usize),
     /// Moves this many tabs to the right, round and round.
     StepTab(isize),
@@ -46,6 +48,7 @@ pub enum Command {
     ShowCommands,
     GoToTable,
     ShowHistory,
+    ShowJobs,
     ClearHistory,
     /// From the tree to the editor to the result.
     MoveFocus,
@@ -89,12 +92,13 @@ const fn keys(modifiers: Modifiers, key: Key) -> Option<KeyboardShortcut> {
 }
 
 /// What the palette lists, with the keys that work while no dialog is open.
-pub const NAMED: [(&str, Option<KeyboardShortcut>, Command); 31] = [
+pub const NAMED: [(&str, Option<KeyboardShortcut>, Command); 32] = [
     ("Run", keys(COMMAND, Key::Enter), Command::Tab(TabCommand::Run(Scope::AtCursor))),
     ("Run all", keys(SHIFTED, Key::Enter), Command::Tab(TabCommand::Run(Scope::All))),
     ("Cancel", keys(NONE, Key::Escape), Command::Tab(TabCommand::Escape)),
     ("Go to table…", keys(COMMAND, Key::P), Command::GoToTable),
     ("History…", keys(COMMAND, Key::H), Command::ShowHistory),
+    ("Jobs…", keys(COMMAND, Key::J), Command::ShowJobs),
     ("New query", keys(COMMAND, Key::T), Command::NewTab),
     ("Open…", keys(COMMAND, Key::O), Command::ChooseFile),
     ("Save", keys(COMMAND, Key::S), Command::Save),

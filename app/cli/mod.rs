@@ -1,7 +1,9 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
+mod cluster;
 mod connection;
 mod query;
+mod watch;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -37,6 +39,15 @@ enum Command {
     Connection(Box<connection::Command>),
     /// Serve an agent over the Model Context Protocol, on standard input and output
     Mcp(crate::mcp::Arguments),
+    /// Run the scheduled loads and refreshes, until Ctrl+C
+    Watch {
+        /// Memory for queries and caches, such as 512MiB [default: 60% of this machine's]
+        #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+        memory_limit: Option<usize>,
+    },
+    /// Start a part of a cluster
+    #[command(subcommand)]
+    Cluster(cluster::Command),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Show how much the disk cache holds
@@ -56,6 +67,8 @@ pub fn main() -> ExitCode {
         None => crate::window::run(arguments.files, arguments.memory_limit),
         Some(Command::Query(arguments)) => query::run(arguments),
         Some(Command::Connection(command)) => connection::run(*command),
+        Some(Command::Watch { memory_limit }) => watch::run(memory_limit),
+        Some(Command::Cluster(command)) => cluster::run(command),
         Some(Command::Mcp(arguments)) => crate::mcp::run(arguments),
         Some(Command::Completions { shell }) => {
             clap_complete::generate(shell, &mut Arguments::command(), "lakelens", &mut std::io::stdout());

@@ -13,7 +13,7 @@ use lakelens_core::{Caller, Error, Format, Job, Output, Progress, ScriptFile, hi
 const TICK: Duration = Duration::from_millis(100);
 const BAR_STEPS: u64 = 1000;
 /// How long an interrupted write may take to clear away its files.
-const CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
+pub const CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
 /// What a shell reports for a program that a closed pipe ended.
 const CLOSED_PIPE_STATUS: i32 = 141;
 
@@ -33,6 +33,9 @@ pub struct Arguments {
     /// Print each statement's figures to standard error, as a line of JSON
     #[arg(long)]
     stats: bool,
+    /// Run the queries on the cluster with this scheduler
+    #[arg(long, value_name = "URL")]
+    cluster: Option<String>,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -48,7 +51,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     if arguments.format.is_binary() && std::io::stdout().is_terminal() {
         bail!("{} is not text; redirect standard output to a file", arguments.format.name());
     }
-    let lakelens = super::open(arguments.memory_limit)?;
+    let lakelens = super::open(arguments.memory_limit)?.on_cluster(arguments.cluster);
     if std::io::stderr().is_terminal() {
         let named = |name: &str| script.to_lowercase().contains(&name.to_lowercase());
         for connection in lakelens.connections().wait()?.iter().filter(|connection| named(&connection.name)) {

@@ -19,7 +19,7 @@ pub struct QueryTab {
     /// Its name among the stored tabs.
     pub key: String,
     pub file: Option<ScriptFile>,
-    /// The ClickHouse connection that its statements are sent to.
+    /// The ClickHouse connection, or the cluster's URL, that its statements are sent to.
     pub runs_on: Option<String>,
     pub editor: Editor,
     pub completion: Completion,
@@ -55,6 +55,11 @@ impl QueryTab {
         }
     }
 
+    /// No connection's name holds a colon.
+    pub fn cluster(&self) -> Option<String> {
+        self.runs_on.clone().filter(|place| place.contains(':'))
+    }
+
     pub fn has_unsaved_edits(&self) -> bool {
         self.file.as_ref().is_some_and(|file| !file.holds(self.editor.text()))
     }
@@ -82,7 +87,7 @@ impl QueryTab {
             }
             Scope::AtCursor => selection,
         });
-        match &self.runs_on {
+        match self.runs_on.as_ref().filter(|_| self.cluster().is_none()) {
             Some(connection) => {
                 // An error's position is in the script that carries the text, and not in the text.
                 self.revision_run = u64::MAX;

@@ -48,7 +48,12 @@ impl Tab {
             // Starting again would cancel a write that the user may want.
             Content::Query(_) if is_running => {}
             Content::Query(query) => {
-                self.run = Some(Run::start(lakelens, query.script_to_run(scope), Caller::User, self.run.take()))
+                self.run = Some(Run::start(
+                    &lakelens.on_cluster(query.cluster()),
+                    query.script_to_run(scope),
+                    Caller::User,
+                    self.run.take(),
+                ))
             }
             Content::Table(table) => table.reload(lakelens),
             Content::File(file) => file.shown_call.clear(),

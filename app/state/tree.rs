@@ -66,6 +66,7 @@ pub struct Row<'a> {
 pub struct Tree {
     pub filter: String,
     pub connections: Remote<Vec<Connection>>,
+    pub stale_views: Remote<Vec<TableName>>,
     listings: HashMap<Branch, Remote<Listing>>,
     open_branches: HashSet<Branch>,
     /// The open tables, by their branch and name.
@@ -79,6 +80,10 @@ impl Tree {
 
     pub fn bucket(&self, name: &str) -> Option<&Connection> {
         self.saved().iter().find(|saved| saved.name == name && saved.kind == ConnectionKind::S3)
+    }
+
+    pub fn is_stale(&self, table: &TableName) -> bool {
+        self.stale_views.value().is_some_and(|stale| stale.contains(table))
     }
 
     pub fn open(&mut self, lakelens: &Lakelens, branch: Branch) {
@@ -116,6 +121,7 @@ impl Tree {
                 root.connection == branch.connection && branch.namespace.starts_with(&root.namespace)
             })
         };
+        self.stale_views.load(lakelens.stale_views());
         self.listings.retain(|branch, _| !is_under(branch) || self.open_branches.contains(branch));
         for (branch, listing) in self.listings.iter_mut().filter(|(branch, _)| is_under(branch)) {
             listing.load(lakelens.list(branch.connection.clone(), branch.namespace.clone()));
@@ -126,6 +132,7 @@ impl Tree {
     }
 
     pub fn poll(&mut self, lakelens: &Lakelens) {
+        self.stale_views.poll();
         self.listings.values_mut().for_each(|listing| _ = listing.poll());
         self.columns.values_mut().flat_map(HashMap::values_mut).for_each(|info| _ = info.poll());
         if self.filter.trim().is_empty() {

@@ -1,7 +1,7 @@
 //! The tab strip at the top, and the status bar at the bottom.
 
 use egui::{Align, Panel, Rect, RichText, Role, ScrollArea, Sense, Stroke, StrokeKind, Theme, Ui, WidgetInfo, vec2};
-use lakelens_core::quantity::{bytes, grouped};
+use lakelens_core::quantity::{bytes, counted, grouped};
 use lakelens_core::{Connection, quote_name};
 
 use super::{Cx, strip};
@@ -14,7 +14,7 @@ use crate::widgets::theme::{self, BAR_HEIGHT, CONTROL_HEIGHT, RADIUS, palette};
 pub fn tabs_ui(ui: &mut Ui, cx: &mut Cx, tabs: &Tabs) {
     strip(ui, Panel::top("tabs"), BAR_HEIGHT, palette(ui).chrome, |ui| {
         ui.spacing_mut().item_spacing.x = 4.0;
-        let width = ui.available_width() - 6.0 * CONTROL_HEIGHT - 36.0;
+        let width = ui.available_width() - 7.0 * CONTROL_HEIGHT - 40.0;
         ScrollArea::horizontal().max_width(width).show(ui, |ui| {
             for (index, tab) in tabs.all.iter().enumerate() {
                 tab_ui(ui, cx, tab, index, index == tabs.active);
@@ -29,9 +29,12 @@ pub fn tabs_ui(ui: &mut Ui, cx: &mut Cx, tabs: &Tabs) {
                 (icons::MOON, "Use the dark theme")
             };
             cx.on_click(icon_button(ui, icon, label), || Command::ToggleTheme);
-            for (icon, name) in
-                [(icons::COMMANDS, "Commands"), (icons::HISTORY, "History…"), (icons::SEARCH, "Go to table…")]
-            {
+            for (icon, name) in [
+                (icons::COMMANDS, "Commands"),
+                (icons::JOBS, "Jobs…"),
+                (icons::HISTORY, "History…"),
+                (icons::SEARCH, "Go to table…"),
+            ] {
                 cx.command_button(ui, icon, name);
             }
         });
@@ -99,7 +102,7 @@ fn tab_ui(ui: &mut Ui, cx: &mut Cx, tab: &Tab, index: usize, is_active: bool) {
     cx.on_click(response, || Command::SelectTab(index));
 }
 
-pub fn status_ui(ui: &mut Ui, cx: &Cx, connections: &[Connection], shown: Option<&mut Shown>) {
+pub fn status_ui(ui: &mut Ui, cx: &mut Cx, connections: &[Connection], shown: Option<&mut Shown>) {
     strip(ui, Panel::bottom("status"), 26.0, palette(ui).chrome, |ui| {
         ui.spacing_mut().item_spacing.x = 18.0;
         let item = |ui: &mut Ui, text: String| ui.label(RichText::new(text).small().color(palette(ui).muted));
@@ -110,6 +113,16 @@ pub fn status_ui(ui: &mut Ui, cx: &Cx, connections: &[Connection], shown: Option
         item(ui, format!("{}  {place}", icons::LAKEHOUSE))
             .on_hover_text("Where short table names are looked up. USE changes it.");
         item(ui, if is_read_only { "Read-only" } else { "Writable" }.into());
+        let jobs = cx.watcher.jobs().and_then(Result::ok).unwrap_or_default();
+        let failing =
+            jobs.iter().filter(|status| status.job.last_run.as_ref().is_some_and(|run| run.error.is_some())).count()
+                as u64;
+        if failing > 0 {
+            let text = RichText::new(format!("{}  {} with errors", icons::WARNING, counted(failing, "job")))
+                .small()
+                .color(palette(ui).danger);
+            cx.on_click(ui.add(egui::Button::new(text).frame(false)), || Command::ShowJobs);
+        }
         from_right(ui, |ui| {
             item(ui, format!("Memory limit {}", bytes(cx.lakelens.memory_limit())));
             item(ui, format!("Time zone {}", cx.lakelens.time_zone()))

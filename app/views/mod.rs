@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use egui::{Color32, Frame, Margin, Panel, Ui};
-use lakelens_core::Lakelens;
+use lakelens_core::{Lakelens, Watcher};
 
 use crate::command::{Command, NAMED, keys_of};
 use crate::widgets::controls;
@@ -24,6 +24,7 @@ use crate::widgets::theme::GUTTER;
 /// What every view gets.
 pub struct Cx<'a> {
     pub lakelens: &'a Lakelens,
+    pub watcher: &'a Watcher,
     pub commands: &'a mut Vec<Command>,
     /// Of panels, kept between launches.
     pub sizes: &'a mut BTreeMap<String, f32>,

@@ -13,6 +13,8 @@ use crate::widgets::icons;
 use crate::widgets::surfaces;
 use crate::widgets::theme::{self, BAR_HEIGHT, palette};
 
+const CLUSTER: &str = "The cluster";
+
 pub fn editor_id(tab: Id) -> Id {
     tab.with("editor")
 }
@@ -70,10 +72,13 @@ fn toolbar_ui(ui: &mut Ui, cx: &mut Cx, query: &mut QueryTab, run: Option<&Run>,
         .iter()
         .filter(|saved| saved.kind == ConnectionKind::ClickHouse)
         .map(|saved| (Some(saved.name.clone()), saved.name.clone()))
+        .chain(
+            Some(cx.lakelens.settings().cluster).filter(|url| !url.is_empty()).map(|url| (Some(url), CLUSTER.into())),
+        )
         .collect();
     if !servers.is_empty() || query.runs_on.is_some() {
         const HERE: &str = "This computer";
-        let shown = query.runs_on.clone().unwrap_or(HERE.into());
+        let shown = query.cluster().map(|_| CLUSTER.into()).or(query.runs_on.clone()).unwrap_or(HERE.into());
         controls::labelled_choice(
             ui,
             "Run on",

@@ -10,6 +10,7 @@ use crate::widgets::controls::{self, from_right, icon_button, icon_button_at, pa
 use crate::widgets::icons;
 use crate::widgets::theme::{self, BAR_HEIGHT, GUTTER, RADIUS, ROW_HEIGHT, palette};
 
+const STALE: &str = "stale";
 const INDENT: f32 = 14.0;
 
 enum Toggle {
@@ -74,6 +75,9 @@ fn row_ui(ui: &mut Ui, cx: &mut Cx, tree: &Tree, row: &Row, shown_table: Option<
         Node::Namespace(branch) => {
             (icons::FOLDER, colors.muted, branch.namespace.last().map_or("", String::as_str), "")
         }
+        Node::Table { parent, name, .. } if tree.is_stale(&parent.table(name)) => {
+            (icons::TABLE, colors.warning, *name, STALE)
+        }
         Node::Table { name, is_view, .. } => {
             (if *is_view { icons::VIEW } else { icons::TABLE }, colors.keyword, *name, "")
         }
@@ -94,7 +98,11 @@ fn row_ui(ui: &mut Ui, cx: &mut Cx, tree: &Tree, row: &Row, shown_table: Option<
         WidgetInfo::labeled(
             Role::TreeItem,
             true,
-            if matches!(row.node, Node::Column(_)) { format!("{label} {detail}") } else { label.into() },
+            if matches!(row.node, Node::Column(_)) || detail == STALE {
+                format!("{label} {detail}")
+            } else {
+                label.into()
+            },
         )
     });
     if response.gained_focus() {
@@ -141,7 +149,7 @@ fn row_ui(ui: &mut Ui, cx: &mut Cx, tree: &Tree, row: &Row, shown_table: Option<
         }
         Node::Table { parent, name, is_view } => {
             let is_writable = tree.saved().iter().all(|saved| saved.name != parent.connection || saved.writable);
-            table_menu(&response, cx, &parent.table(name), is_writable && !is_view);
+            table_menu(&response, cx, &parent.table(name), is_writable && !is_view, detail == STALE);
             let toggle = caret_clicked(ui).then(|| Toggle::Table((*parent).clone(), (*name).to_owned()));
             cx.on_click(response, || Command::OpenTable(parent.table(name)));
             toggle
@@ -186,11 +194,16 @@ fn branch_menu(response: &Response, cx: &mut Cx, branch: &Branch, saved: Option<
     });
 }
 
-fn table_menu(response: &Response, cx: &mut Cx, table: &TableName, can_drop: bool) {
+fn table_menu(response: &Response, cx: &mut Cx, table: &TableName, can_drop: bool, is_stale: bool) {
     response.context_menu(|ui| {
         cx.on_click(ui.button("Query in a new tab"), || {
             Command::RunInNewTab(format!("SELECT *\nFROM {table}\nLIMIT 100"))
         });
+        if is_stale {
+            cx.on_click(ui.button("Refresh the view"), || {
+                Command::RunInNewTab(format!("REFRESH MATERIALIZED VIEW {table}"))
+            });
+        }
         if ui.button("Copy name").clicked() {
             ui.ctx().copy_text(table.to_string());
         }

@@ -1,7 +1,9 @@
 //! Carries out what the views asked for.
 
+use std::time::Duration;
+
 use egui::{Context, ViewportCommand};
-use lakelens_core::{ScriptFile, Settings, Theme};
+use lakelens_core::{Caller, Output, ScriptFile, Settings, Theme};
 
 use super::Window;
 use crate::command::{Command, TabCommand};
@@ -9,6 +11,7 @@ use crate::state::{Branch, Content, Pane, Scope};
 use crate::views::dialogs::confirm::{ConfirmRemoval, ConfirmStop};
 use crate::views::dialogs::export::Export;
 use crate::views::dialogs::file::FileDialog;
+use crate::views::dialogs::jobs::JobList;
 use crate::views::dialogs::pickers::{CommandList, HistoryList, TableList};
 use crate::views::dialogs::save_table::{SaveTable, Source};
 use crate::views::dialogs::secrets::EnterSecrets;
@@ -40,6 +43,14 @@ impl Window {
                 self.tabs.open_query(sql);
                 self.tabs.current().start(lakelens, Scope::All);
             }
+            Command::RunQuietly(sql) => {
+                let job = lakelens.run(sql, Output::Keep, Caller::View);
+                self.errands.push(lakelens.background(move || {
+                    while !job.wait(Duration::from_secs(60)) {}
+                    job.outcome().transpose().map(|_| Some(Command::Refresh(None)))
+                }));
+            }
+            Command::ShowJobs => self.open(JobList),
             Command::SelectTab(index) => self.tabs.select(index),
             Command::StepTab(steps) => {
                 self.tabs.select((self.tabs.active as isize + steps).rem_euclid(self.tabs.all.len() as isize) as usize)

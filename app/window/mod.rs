@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use egui::{CentralPanel, Context, Frame, Ui, ViewportCommand};
-use lakelens_core::{Home, LOCAL, Lakelens, SAMPLE_QUERY, SavedTab, Task};
+use lakelens_core::{Home, LOCAL, Lakelens, SAMPLE_QUERY, SavedTab, Task, Watcher};
 pub(crate) use launch::run;
 
 use crate::command::{self, Command};
@@ -21,6 +21,7 @@ use crate::widgets::theme;
 
 pub struct Window {
     lakelens: Lakelens,
+    watcher: Watcher,
     tree: Tree,
     tabs: Tabs,
     keeper: Keeper,
@@ -70,6 +71,7 @@ impl Window {
         theme::follow(ctx, &lakelens.settings());
         let (mut tree, mut tabs) = (Tree::default(), Tabs::default());
         tree.connections.load(lakelens.connections());
+        tree.stale_views.load(lakelens.stale_views());
         tree.open(&lakelens, Branch::root(LOCAL));
         tree.open(&lakelens, Branch::root(LOCAL).child("retail"));
 
@@ -82,6 +84,7 @@ impl Window {
         tabs.select(workspace.tabs.iter().position(|tab| Some(&tab.id) == workspace.active_tab.as_ref()).unwrap_or(0));
         let mut window = Self {
             zoom: lakelens.settings().zoom,
+            watcher: lakelens.watch(),
             lakelens,
             tree,
             tabs,
@@ -113,6 +116,7 @@ impl Window {
 
         let cx = &mut Cx {
             lakelens: &self.lakelens,
+            watcher: &self.watcher,
             commands: &mut commands,
             sizes: &mut self.keeper.sizes,
             progress_interval: self.progress_interval,
@@ -157,6 +161,7 @@ impl Window {
     /// Takes in what background work has finished, also for tabs that are not showing.
     fn poll(&mut self, ctx: &Context) -> Vec<Command> {
         let changed = self.tabs.all.iter_mut().flat_map(|tab| tab.poll(&self.lakelens));
+        let changed = changed.chain(self.watcher.take_ended().into_iter().map(|job| job.table_name().connection));
         let mut commands: Vec<_> =
             changed.map(|connection| Command::Refresh(Some(Branch::root(&connection)))).collect();
         if self.tree.connections.poll() && !std::mem::replace(&mut self.has_asked_for_secrets, true) {
@@ -185,7 +190,8 @@ impl Window {
         let size = ctx.content_rect().size() * zoom;
         self.keeper.sizes.extend(launch::SIZE_NAMES.map(String::from).into_iter().zip([size.x, size.y]));
         let is_writing = || {
-            self.tabs.all.iter().any(crate::state::Tab::is_writing)
+            self.watcher.is_writing()
+                || self.tabs.all.iter().any(crate::state::Tab::is_writing)
                 || self.dialog.as_ref().is_some_and(|dialog| dialog.is_writing())
         };
         if ctx.input(|input| input.viewport().close_requested()) && !self.is_quitting && is_writing() {

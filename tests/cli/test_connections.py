@@ -94,7 +94,7 @@ def test_listings_follow_pages_and_nested_namespaces(weed, server, namespace):
         ("port", "Reach the server", "server is running"),
         ("secret", "Sign in", "Check the access key"),
         ("bucket", "List namespaces", "table bucket exists"),
-        ("storage", "Read a file", "Check the S3 endpoint"),
+        ("storage", "Read a file", "Check the storage endpoint"),
     ],
 )
 def test_a_failed_test_names_the_step_and_the_fix(lake, server, fault, step, words):

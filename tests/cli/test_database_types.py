@@ -216,7 +216,8 @@ def test_what_arrives_can_be_saved_as_an_iceberg_table(lake, database, table):
         )
 
     cases = {f"c{place}": case for place, case in enumerate(TYPES[database.kind]) if fits_iceberg(case[2])}
-    lake.run("query", f"CREATE SCHEMA local.s; CREATE TABLE local.s.t AS SELECT {', '.join(cases)} FROM db.{table}")
+    columns = [f"{name}::decimal(20, 0) AS {name}" if case[2] == pa.uint64() else name for name, case in cases.items()]
+    lake.run("query", f"CREATE SCHEMA local.s; CREATE TABLE local.s.t AS SELECT {', '.join(columns)} FROM db.{table}")
     saved = oracles.local_catalog(lake.home).load_table("s.t").scan().to_arrow()
     assert not {case[0]: saved[name] for name, case in cases.items() if first(saved[name]) != case[3]}
 

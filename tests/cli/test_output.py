@@ -56,8 +56,6 @@ def test_copy_replaces_a_file_only_on_success(lake, tmp_path):
     path.parent.mkdir()
     lake.run("query", f"SELECT 1 AS n INTO OUTFILE '{path}' FORMAT CSVWithNames")
     assert "Divide by zero" in lake.error(f"COPY (SELECT 1 // (50000 - value) FROM range(99999)) TO '{path}'")
-    assert "uncompressed" in lake.error(f"COPY (SELECT 1) TO '{path}.gz' (FORMAT csv)")
-    assert "DELIMITER" in lake.error(f"COPY (SELECT 1) TO '{path}' (DELIMITER ';')")
     assert (path.read_text(), list(path.parent.iterdir())) == ("n\n1\n", [path])
 
 

@@ -3,6 +3,7 @@
 pub mod confirm;
 pub mod export;
 pub mod file;
+pub mod jobs;
 mod path_field;
 pub mod picker;
 pub mod pickers;

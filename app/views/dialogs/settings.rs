@@ -62,6 +62,7 @@ impl SettingsForm {
             spill_folder: self.spill_folder.path(),
             cache_folder: self.cache_folder.path(),
             time_zone: self.settings.time_zone.trim().into(),
+            cluster: self.settings.cluster.trim().into(),
             ..self.settings.clone()
         })
     }
@@ -88,6 +89,7 @@ impl Dialog for SettingsForm {
         form_field(ui, "Memory limit", &mut self.limits[0], "60% of this machine's memory");
         self.spill_folder.ui(ui, cx.lakelens, "Spill folder", &default_folder);
         form_field(ui, "Spill limit", &mut self.limits[1], "The disk's free space");
+        form_field(ui, "Cluster", &mut self.settings.cluster, "A scheduler's URL, for a tab's Run on menu");
         ui.add_space(4.0);
         surfaces::caption(ui, "The cache keeps parts of remote tables on this disk");
         self.cache_folder.ui(ui, cx.lakelens, "Cache folder", &default_folder);

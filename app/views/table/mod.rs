@@ -37,7 +37,7 @@ pub fn table_ui(ui: &mut Ui, cx: &mut Cx, table: &mut TableTab, run: Option<&mut
     };
     let run = run.filter(|_| table.shown_sql == table.section_sql());
     match table.section {
-        Section::Overview => page(ui, |ui| overview::overview_ui(ui, cx, info)),
+        Section::Overview => page(ui, |ui| overview::overview_ui(ui, cx, &table.name, info)),
         Section::Schema => page(ui, |ui| schema::schema_ui(ui, info)),
         Section::Snapshots => page(ui, |ui| snapshots::snapshots_ui(ui, cx, table, info)),
         Section::Properties => page(ui, |ui| overview::properties_ui(ui, info)),

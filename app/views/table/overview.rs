@@ -1,8 +1,9 @@
 //! A table's main figures, and its properties.
 
+use crate::command::Command;
 use egui::{Label, RichText, ScrollArea, Ui};
-use lakelens_core::TableInfo;
 use lakelens_core::quantity::{bytes, grouped, instant};
+use lakelens_core::{TableInfo, TableName, ViewDefinition, interval_text};
 
 use super::schema;
 use crate::views::Cx;
@@ -10,7 +11,30 @@ use crate::widgets::surfaces;
 use crate::widgets::theme;
 use crate::widgets::{controls, icons};
 
-pub(super) fn overview_ui(ui: &mut Ui, cx: &mut Cx, info: &TableInfo) {
+fn materialized_ui(ui: &mut Ui, cx: &mut Cx, name: &TableName, view: &ViewDefinition) {
+    let jobs = cx.watcher.jobs().and_then(Result::ok).unwrap_or_default();
+    let is_on = jobs.iter().any(|status| status.job.table == name.parts() && view.is_run_by(&status.job));
+    let schedule =
+        view.every_seconds.map_or("on request".into(), |seconds| format!("every {}", interval_text(seconds)));
+    ui.horizontal(|ui| {
+        let state =
+            if is_on { format!("refreshed {schedule}") } else { "which does not run until you switch it on".into() };
+        controls::muted(ui, format!("A materialized view, {state}."));
+        controls::from_right(ui, |ui| match is_on {
+            true => cx.on_click(controls::button(ui, icons::REFRESH, "Refresh the view"), || {
+                Command::RunInNewTab(format!("REFRESH MATERIALIZED VIEW {name}"))
+            }),
+            false => cx.on_click(controls::button(ui, icons::PLAY, "Switch on"), || {
+                Command::RunQuietly(format!("ALTER MATERIALIZED VIEW {name} ENABLE"))
+            }),
+        });
+    });
+    ScrollArea::vertical().id_salt("definition").max_height(110.0).show(ui, |ui| controls::sql_preview(ui, &view.sql));
+    ui.add_space(6.0);
+}
+
+pub(super) fn overview_ui(ui: &mut Ui, cx: &mut Cx, name: &TableName, info: &TableInfo) {
+    info.materialized.iter().for_each(|view| materialized_ui(ui, cx, name, view));
     if !info.is_view {
         let delete_files = info.delete_files.filter(|files| *files > 0);
         let figures = [

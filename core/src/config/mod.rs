@@ -1,7 +1,8 @@
-//! Where things are kept, and what is: connections, settings, tabs and history.
+//! Where things are kept, and what is: connections, settings, tabs, history and jobs.
 
 mod connection;
 mod history;
+mod jobs;
 mod paste;
 mod presets;
 pub(crate) mod pyiceberg;
@@ -16,11 +17,13 @@ use std::path::{Path, PathBuf};
 pub use connection::{Auth, Connection, ConnectionKind, LOCAL, SecretSlot};
 pub(crate) use history::History;
 pub use history::HistoryEntry;
+pub(crate) use jobs::Jobs;
+pub use jobs::{LastRun, ScheduledJob};
 pub use presets::Preset;
 pub use pyiceberg::Imported;
 pub(crate) use scratch::Scratch;
-pub(crate) use settings::check_time_zone;
 pub use settings::{Settings, Theme};
+pub(crate) use settings::{check_time_zone, cluster_address};
 pub(crate) use stored::{Connections, Stored};
 pub use workspace::{SavedTab, ScriptFile, Workspace, read_script};
 

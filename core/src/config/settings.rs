@@ -30,6 +30,8 @@ pub struct Settings {
     /// 0 turns the cache off.
     pub cache_limit_bytes: u64,
     pub time_zone: String,
+    /// The URL of a cluster's scheduler, or nothing.
+    pub cluster: String,
     pub theme: Theme,
     pub zoom: f32,
 }
@@ -43,6 +45,7 @@ impl Default for Settings {
             cache_folder: None,
             cache_limit_bytes: 10 << 30,
             time_zone: "UTC".into(),
+            cluster: String::new(),
             theme: Theme::System,
             zoom: 1.0,
         }
@@ -59,6 +62,7 @@ impl Settings {
         if self.memory_limit_bytes.is_some_and(|limit| limit < MIN_MEMORY_LIMIT) {
             return Err(ErrorKind::Invalid.error("The memory limit must be at least 16MiB"));
         }
+        Some(&self.cluster).filter(|url| !url.is_empty()).map(|url| cluster_address(url)).transpose()?;
         match [&self.spill_folder, &self.cache_folder].into_iter().flatten().find(|folder| folder.is_relative()) {
             Some(folder) => {
                 Err(ErrorKind::Invalid.error(format!("Give a folder's full path, not {}", folder.display())))
@@ -66,6 +70,16 @@ impl Settings {
             None => check_time_zone(&self.time_zone),
         }
     }
+}
+
+/// A scheduler's host and port.
+pub(crate) fn cluster_address(url: &str) -> Result<(String, u16)> {
+    let parsed =
+        url::Url::parse(url).ok().filter(|url| ["http", "df"].contains(&url.scheme()) && url.username().is_empty());
+    let address = parsed.and_then(|url| Some((url.host_str()?.to_owned(), url.port().unwrap_or(50050))));
+    address.ok_or_else(|| {
+        ErrorKind::Invalid.error("A cluster is named by its scheduler's URL, such as http://127.0.0.1:50050")
+    })
 }
 
 pub(crate) fn check_time_zone(zone: &str) -> Result<()> {

@@ -69,7 +69,7 @@ pub struct SavedTab {
     pub id: String,
     pub title: String,
     pub file: Option<ScriptFile>,
-    /// The ClickHouse connection that its statements are sent to.
+    /// The ClickHouse connection, or the cluster's URL, that its statements are sent to.
     #[serde(default)]
     pub runs_on: Option<String>,
     #[serde(skip)]

@@ -103,5 +103,10 @@ fn fit(array: &ArrayRef, target: &Field, meter: Option<&Meter>) -> Result<ArrayR
             Ok(())
         }
     };
-    checked_cast(array, target, &on_loss).map_err(|error| error.context(&column))
+    checked_cast(array, target, &on_loss).map_err(|error| match array.data_type() {
+        DataType::UInt64 if error.hint.is_none() => {
+            error.context(&column).hint("Iceberg has no unsigned numbers. Cast it to decimal(20, 0).")
+        }
+        _ => error.context(&column),
+    })
 }

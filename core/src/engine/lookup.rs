@@ -35,6 +35,16 @@ impl Place {
     pub fn new(connection: String, namespace: Vec<String>) -> Self {
         Self { connection, namespace, origin: Origin::Typed }
     }
+
+    /// From what [`Self::parts`] gave.
+    pub fn kept(parts: &[String], folder: &std::path::Path) -> Self {
+        let (connection, namespace) = parts.split_first().map_or((LOCAL, &[][..]), |(first, rest)| (first, rest));
+        Self { connection: connection.into(), namespace: namespace.to_vec(), origin: Origin::Kept(folder.into()) }
+    }
+
+    pub fn parts(&self) -> Vec<String> {
+        [std::slice::from_ref(&self.connection), &self.namespace].concat()
+    }
 }
 
 impl fmt::Display for Place {
@@ -49,6 +59,17 @@ impl fmt::Display for Place {
 pub struct TableName {
     pub connection: String,
     pub id: TableId,
+}
+
+impl TableName {
+    pub fn parts(&self) -> Vec<String> {
+        [std::slice::from_ref(&self.connection), &self.id.namespace, std::slice::from_ref(&self.id.name)].concat()
+    }
+
+    /// These match in their own case only.
+    pub(crate) fn idents(&self) -> Vec<Ident> {
+        exact(&self.parts())
+    }
 }
 
 impl fmt::Display for TableName {

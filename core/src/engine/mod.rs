@@ -2,11 +2,13 @@
 
 mod catalogs;
 mod changes;
+mod cluster;
 mod context;
 mod databases;
 mod diagnose;
 mod file_access;
 mod file_call;
+mod file_source;
 mod fit;
 mod functions;
 mod lookup;
@@ -24,7 +26,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub(crate) use catalogs::{Attached, Catalogs};
+pub use cluster::ClusterRole;
+pub(crate) use cluster::serve as serve_cluster;
 pub(crate) use file_call::FileCall;
+pub(crate) use file_source::Incoming;
 pub(crate) use fit::sources_of;
 pub(crate) use lookup::Place;
 pub use lookup::TableName;

@@ -43,6 +43,7 @@ pub(crate) struct Planner {
     pub only_describes: bool,
     /// Set when the statement sends its own SQL to a database. It then makes no guess that could start it again.
     pub(super) runs_once: AtomicBool,
+    pub(super) incoming: Option<super::Incoming>,
     pub file_tables: Mutex<Vec<Arc<FileTable>>>,
     /// How the plan that was last started gives its rows.
     emission: Mutex<Option<EmissionType>>,
@@ -64,7 +65,7 @@ impl Planner {
         let (mut state, probe) = (context::session_state(&resources, &session)?, Probe::default());
         state.register_relation_planner(Arc::new(probe.clone()))?;
         let (loaded, scanned, pending_write, guesses, unnamed_sources) = Default::default();
-        let (is_thorough, only_describes, runs_once, file_tables, emission) = Default::default();
+        let (is_thorough, only_describes, runs_once, incoming, file_tables, emission) = Default::default();
         Ok(Self {
             engine,
             session,
@@ -72,6 +73,7 @@ impl Planner {
             is_thorough,
             only_describes,
             runs_once,
+            incoming,
             file_tables,
             emission,
             cancel,
@@ -86,8 +88,15 @@ impl Planner {
         })
     }
 
+    /// Another planner for the same statement, whose pattern stands for just these files.
+    pub fn for_files(&self, incoming: super::Incoming, is_thorough: bool) -> Result<Self> {
+        let fresh =
+            Self::new(Arc::clone(&self.engine), self.session.clone(), Arc::clone(&self.meter), self.cancel.clone())?;
+        Ok(Self { incoming: Some(incoming), is_thorough, loaded: self.loaded.lock().clone().into(), ..fresh })
+    }
+
     /// So that planning again asks the catalogs again.
-    pub(super) fn forget_tables(&self) {
+    pub fn forget_tables(&self) {
         self.loaded.lock().clear();
         self.meter.restart_scans();
         let catalogs = self.state.catalog_list();
@@ -115,12 +124,10 @@ impl Planner {
         let was_planned = self.emission.lock().is_some();
         !self.is_thorough
             && !self.runs_once.load(Relaxed)
-            && self
-                .file_tables
-                .lock()
-                .iter()
-                .filter_map(|table| table.text())
-                .any(|text| text.could_explain(error, was_planned))
+            && self.file_tables.lock().iter().filter_map(|table| table.text()).any(|text| {
+                text.could_explain(error, was_planned)
+                    || (self.session.cluster.is_some() && text.is_guess() && error.message.contains("Cannot read line"))
+            })
     }
 
     /// Fewer rows to a batch when a file's rows are very wide.
@@ -154,10 +161,12 @@ impl Planner {
     }
 
     pub async fn physical(&self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        let physical = optimize::physical_plan(self.sized_state(), plan).await;
-        physical
-            .and_then(|plan| operators::supervise(plan, &self.resources))
-            .map_err(|error| diagnose::plainly(error, &self.state))
+        let physical = optimize::physical_plan(self.sized_state(), &self.on_cluster(plan.clone()).await?).await;
+        physical.and_then(|plan| self.supervised(plan)).map_err(|error| diagnose::plainly(error, &self.state))
+    }
+
+    pub(super) fn supervised(&self, plan: Arc<dyn ExecutionPlan>) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        operators::supervise(plan, &self.resources)
     }
 
     pub async fn start(&self, plan: &LogicalPlan, phase: Phase) -> Result<SendableRecordBatchStream> {

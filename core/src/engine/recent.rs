@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::{Attached, Planner, TableName};
+use super::{Attached, Found, Planner, TableName};
 use crate::catalog::LoadedTable;
 use crate::config::LOCAL;
 use crate::error::{Error, ErrorKind, Result};
@@ -32,8 +32,14 @@ impl Default for RecentTables {
     }
 }
 
-/// For each table that was taken on trust, whether it turns out to be current. `None` while no guess may be made.
-pub(super) type Guesses = Mutex<Option<Vec<BoxFuture<'static, Result<bool>>>>>;
+/// The tables that were taken on trust. `None` while no guess may be made.
+pub(super) type Guesses = Mutex<Option<Vec<Guess>>>;
+
+pub(super) struct Guess {
+    name: TableName,
+    metadata: bytes::Bytes,
+    current: Shared<BoxFuture<'static, Result<Option<LoadedTable>>>>,
+}
 
 impl Planner {
     pub(super) async fn load_or_guess(&self, attached: &Attached, name: &TableName) -> Result<Option<LoadedTable>> {
@@ -56,9 +62,11 @@ impl Planner {
             && !self.runs_once.load(std::sync::atomic::Ordering::Relaxed)
             && let Some(guesses) = self.guesses.lock().as_mut()
         {
-            let guessed = last.metadata.clone();
-            let check = async move { Ok(load.await?.is_some_and(|current| current.metadata == guessed)) };
-            guesses.push(runtime::spawn(runtime::io(), check).boxed());
+            guesses.push(Guess {
+                name: name.clone(),
+                metadata: last.metadata.clone(),
+                current: runtime::spawn(runtime::io(), load).boxed().shared(),
+            });
             return Ok(Some(last));
         }
         load.await
@@ -79,16 +87,23 @@ impl Planner {
             let rows = futures::stream::iter(first.map(Ok)).chain(futures::stream::iter(rest).flatten());
             Ok::<_, Error>(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
         };
-        let all_hold = futures::future::try_join_all(guesses.into_iter().map(async |guess| match guess.await {
-            Ok(true) => Ok(()),
-            Ok(false) | Err(_) => Err(()),
-        }));
+        let holds = async |guess: &Guess| {
+            matches!(guess.current.clone().await, Ok(Some(current)) if current.metadata == guess.metadata)
+                .then_some(())
+                .ok_or(())
+        };
+        let all_hold = futures::future::try_join_all(guesses.iter().map(holds));
         match tokio::try_join!(first_rows.map(Ok), all_hold) {
             Ok((Ok(rows), _)) => Ok(rows),
             // Keys that came with the remembered state may have expired.
             Ok((Err(error), _)) if !matches!(error.kind, ErrorKind::Auth | ErrorKind::Network) => Err(error),
             _ => {
                 self.forget_tables();
+                for Guess { name, current, .. } in guesses {
+                    if let Ok(Some(current)) = current.await {
+                        self.loaded.lock().insert(name, Arc::new(Some(Found::Table(self.open(current)?)).into()));
+                    }
+                }
                 self.start(&self.plan(query).await?, Phase::Running).await
             }
         }

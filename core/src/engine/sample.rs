@@ -110,7 +110,13 @@ async fn build(
     let columns = first.schema().fields().iter().map(|field| (**field).clone().with_nullable(true)).collect();
     let mut target = planner.create_table(catalog, id, &Layout { columns, partition_by, ..Layout::default() }).await?;
     for query in &queries {
-        planner.write(&target, Mode::Append, Some(planner.plan(sql::parse_query(query)?).await?), None).await?;
+        planner
+            .write(
+                &*planner.begin_write(&target, Mode::Append)?,
+                Some(planner.plan(sql::parse_query(query)?).await?),
+                None,
+            )
+            .await?;
         target.table = target.reload().await?;
     }
     Ok(())

@@ -29,6 +29,9 @@ pub(crate) struct Session {
     pub uses_statistics: bool,
     pub uses_pushdown: bool,
     pub sandbox: Option<Sandbox>,
+    /// The scheduler's URL, for a statement that runs on a cluster.
+    pub cluster: Option<String>,
+    pub cluster_partitions: usize,
     pub temporaries: BTreeMap<String, Temporary>,
     pub results_kept: u64,
 }
@@ -51,6 +54,8 @@ impl Default for Session {
             uses_statistics: true,
             uses_pushdown: true,
             sandbox: None,
+            cluster: None,
+            cluster_partitions: 16,
             temporaries: BTreeMap::new(),
             results_kept: 0,
         }
@@ -88,12 +93,17 @@ impl Session {
                 self.time_zone = zone;
             }
             ("use_statistics", Value::Boolean(wanted)) => self.uses_statistics = *wanted,
+            ("cluster_partitions", value) => {
+                let count = value.to_string().parse().ok().filter(|count| (1..=4096).contains(count));
+                self.cluster_partitions =
+                    count.ok_or_else(|| ErrorKind::Invalid.error("Expected a number from 1 to 4096"))?;
+            }
             ("use_pushdown", Value::Boolean(wanted)) => self.uses_pushdown = *wanted,
             ("use_statistics" | "use_pushdown", _) => return Err(ErrorKind::Invalid.error("Expected true or false")),
             (other, _) => {
                 return Err(ErrorKind::NotFound
                     .error(format!("There is no setting {other}"))
-                    .suggest(other, ["timezone", "use_statistics", "use_pushdown"]));
+                    .suggest(other, ["timezone", "use_statistics", "use_pushdown", "cluster_partitions"]));
             }
         }
         Ok(())

@@ -9,16 +9,15 @@ use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, cast};
 use serde_json::Value;
 
-use super::file_call::is_file_function;
 use super::lookup::{Origin, Typed};
 use super::{Attached, Place, Planner, TableName, Temporary};
 use crate::error::{Error, ErrorKind, Result};
-use crate::files::{FileTable, Request};
+
 use crate::iceberg::types::UTC;
 use crate::iceberg::{AsOf, IcebergProvider, MetadataTable, Table};
 use crate::sql::ast::{self, FunctionArg, FunctionArgExpr, Ident, TableFactor, TableVersion};
 use crate::sql::{self, relations};
-use crate::storage::{Location, Storage, StoreSettings, Stores};
+use crate::storage::{Storage, StoreSettings, Stores};
 
 const MAX_VIEW_DEPTH: usize = 32;
 /// A view may hold its query in several dialects. Those nearest ours come first.
@@ -114,19 +113,11 @@ impl Planner {
                 Err(ErrorKind::Invalid.error(format!("{name} is not an Iceberg table, so it has no time travel")))
             })
         };
-        let path = parts.first().filter(|first| first.quote_style == Some('\'') && parts.len() == 1 && args.is_none());
-        if let Some(path) = path {
+        if let Some((function, arguments)) = super::file_source::call_of(factor) {
             only_now()?;
-            let argument = FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::value(
-                ast::Value::SingleQuotedString(path.value.clone()),
-            )));
-            return self.files(from, "file", &[argument], words).await.map(Some);
+            return self.files(from, &function, &arguments, words, depth).await.map(Some);
         }
         if let Some(args) = args {
-            if is_file_function(&name.to_string()) {
-                only_now()?;
-                return self.files(from, &name.to_string().to_lowercase(), &args.args, words).await.map(Some);
-            }
             if let Some(kind) = super::databases::kind_of_function(&name.to_string()) {
                 only_now()?;
                 let (provider, name) =
@@ -197,37 +188,6 @@ impl Planner {
         }))
     }
 
-    async fn files(&self, from: &Place, function: &str, arguments: &[FunctionArg], words: &Words) -> Result<Source> {
-        let folder = match &from.origin {
-            Origin::Typed => None,
-            Origin::Kept(folder) => Some(folder.as_path()),
-            Origin::Foreign => return Err(ErrorKind::Unsupported.error("a view in a catalog may not read files")),
-        };
-        let (call, mut patterns) = (self.file_call(function, arguments).await?, Vec::new());
-        for path in &call.paths {
-            patterns.push(self.file_storage(&call, path, folder, false).await?);
-        }
-        let stem = Location::shown(&call.paths[0])
-            .rsplit('/')
-            .next()
-            .and_then(|name| name.split('.').next())
-            .map(str::to_owned);
-        let request = Request {
-            options: call.options,
-            scratch: self.engine.scratch()?,
-            memory: self.engine.memory(),
-            meter: Arc::clone(&self.meter),
-            words: Arc::clone(words),
-            is_thorough: self.is_thorough || self.runs_once.load(std::sync::atomic::Ordering::Relaxed),
-            only_describes: self.only_describes,
-        };
-        let table = FileTable::open(patterns, request).await?;
-        self.file_tables.lock().push(Arc::clone(&table));
-        let name =
-            stem.filter(|stem| !stem.is_empty() && !stem.contains(['*', '?', '{'])).unwrap_or_else(|| function.into());
-        Ok(Source { hidden: table.hidden_columns(), provider: self.in_session_zone(table)?, reference: None, name })
-    }
-
     async fn table(&self, table: Arc<Table>, version: &Option<TableVersion>) -> Result<Arc<dyn TableProvider>> {
         self.in_session_zone(Arc::new(IcebergProvider::new(
             table,
@@ -237,7 +197,7 @@ impl Planner {
     }
 
     /// Labels zoned columns with the session's zone, which days and hours are then counted in.
-    fn in_session_zone(&self, provider: Arc<dyn TableProvider>) -> Result<Arc<dyn TableProvider>> {
+    pub(super) fn in_session_zone(&self, provider: Arc<dyn TableProvider>) -> Result<Arc<dyn TableProvider>> {
         if self.session.time_zone == UTC {
             return Ok(provider);
         }
@@ -348,12 +308,8 @@ impl Planner {
         // The view knows its catalog by its author's name for it, which need not be this connection's.
         let own_catalog = version["default-catalog"].as_str();
         relations::each_table(&mut query, |factor| {
-            if let TableFactor::Table { name: table, .. } = factor
-                && name.connection != crate::config::LOCAL
-                && table.0.len() > 2
-                && table.0[0].as_ident().map(|first| first.value.as_str()) == own_catalog
-            {
-                table.0[0] = ast::ObjectNamePart::Identifier(Ident::with_quote('"', &name.connection));
+            if let Some(own) = own_catalog.filter(|_| name.connection != crate::config::LOCAL) {
+                relations::rename_connection(factor, own, &name.connection);
             }
             Ok(())
         })?;

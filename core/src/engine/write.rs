@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ::iceberg::spec::{NullOrder, SortDirection, TableMetadata, Transform};
+use ::iceberg::spec::{DataFile, NullOrder, SortDirection, TableMetadata, Transform};
 use arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
 use arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::{Column, ScalarValue};
@@ -91,26 +91,41 @@ impl Planner {
         Ok(target)
     }
 
-    /// Writes `rows` in one commit, and returns its snapshot. `columns` names the table's column for each of theirs.
+    /// Its files are removed again by [`Self::undo_write`], unless they were committed.
+    pub fn begin_write(&self, target: &Target, mode: Mode) -> Result<Arc<Write>> {
+        let write = Arc::new(Write::new(target.clone(), mode)?);
+        self.pending_write.lock().write = Some(Arc::clone(&write));
+        Ok(write)
+    }
+
+    /// `columns` names the table's column for each of those in `rows`.
+    pub async fn write_rows(
+        &self,
+        write: &Write,
+        rows: LogicalPlan,
+        columns: Option<&[Ident]>,
+    ) -> Result<Vec<DataFile>> {
+        let fields = write.metadata.current_schema().as_struct().fields();
+        let wanted: Fields = fields.iter().map(|field| types::query_field(field)).collect();
+        let default = |index: usize| {
+            Ok(ScalarValue::try_from_array(&write::write_default(&fields[index], wanted[index].data_type())?, 0)?)
+        };
+        let plan =
+            arranged(self.fit_columns(self.on_cluster(rows).await?, &wanted, columns, default)?, &write.metadata)?;
+        write::write_files(write, self.start(&plan, Phase::Writing).await?, self.engine.scratch()?.path()).await
+    }
+
+    /// Writes `rows` in one commit, and returns its snapshot.
     pub async fn write(
         &self,
-        target: &Target,
-        mode: Mode,
+        write: &Write,
         rows: Option<LogicalPlan>,
         columns: Option<&[Ident]>,
     ) -> Result<Option<i64>> {
-        let (write, mut files) = (Arc::new(Write::new(target.clone(), mode)?), Vec::new());
-        self.pending_write.lock().write = Some(Arc::clone(&write));
-        if let Some(rows) = rows {
-            let fields = write.metadata.current_schema().as_struct().fields();
-            let wanted: Fields = fields.iter().map(|field| types::query_field(field)).collect();
-            let default = |index: usize| {
-                Ok(ScalarValue::try_from_array(&write::write_default(&fields[index], wanted[index].data_type())?, 0)?)
-            };
-            let plan = arranged(self.fit_columns(rows, &wanted, columns, default)?, &write.metadata)?;
-            files = write::write_files(&write, self.start(&plan, Phase::Writing).await?, self.engine.scratch()?.path())
-                .await?;
-        }
+        let files = match rows {
+            Some(rows) => self.write_rows(write, rows, columns).await?,
+            None => Vec::new(),
+        };
         self.begin_commit()?;
         write.commit(files).await
     }

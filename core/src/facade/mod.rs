@@ -1,6 +1,7 @@
 //! The way in. Its methods return at once; slow work comes back as a [`Task`] or a [`Job`].
 
 mod connections;
+mod jobs;
 mod results;
 mod stored;
 
@@ -25,6 +26,7 @@ use crate::sql::editing::completion::CompletionScope;
 pub struct Lakelens {
     engine: Arc<Engine>,
     session: Arc<Mutex<Session>>,
+    cluster: Option<String>,
     wake: Wake,
 }
 
@@ -34,7 +36,7 @@ impl Lakelens {
         error::silence_decoder_panics();
         let engine = Arc::new(Engine::new(home, memory_limit)?);
         let session = Session { time_zone: engine.settings().time_zone, ..Session::default() };
-        Ok(Self { engine, session: Arc::new(Mutex::new(session)), wake })
+        Ok(Self { engine, session: Arc::new(Mutex::new(session)), cluster: None, wake })
     }
 
     pub fn confined(self, sandbox: crate::Sandbox) -> Self {
@@ -63,6 +65,7 @@ impl Lakelens {
             script.into(),
             output,
             caller,
+            self.cluster.clone(),
             Arc::clone(&self.wake),
         )
     }
@@ -98,9 +101,17 @@ impl Lakelens {
         std::mem::forget(self);
     }
 
-    /// Answers when the user presses Ctrl+C, which from now on no longer ends the process.
+    /// Answers at Ctrl+C or SIGTERM, which from now on no longer end the process.
     pub fn interrupt(&self) -> Task<()> {
-        Task::start(&self.wake, async || Ok(tokio::signal::ctrl_c().await?))
+        Task::start(&self.wake, async || {
+            #[cfg(unix)]
+            {
+                let mut term = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+                tokio::select! { pressed = tokio::signal::ctrl_c() => Ok(pressed?), _ = term.recv() => Ok(()) }
+            }
+            #[cfg(not(unix))]
+            Ok(tokio::signal::ctrl_c().await?)
+        })
     }
 
     pub fn list(&self, connection: String, namespace: Vec<String>) -> Task<Listing> {

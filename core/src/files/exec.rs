@@ -152,6 +152,29 @@ impl FileScan {
     }
 }
 
+#[cfg(feature = "cluster")]
+impl FileScan {
+    /// Each with its size. None is split.
+    pub fn files(&self) -> Vec<(String, u64, bool)> {
+        self.files
+            .iter()
+            .map(|file| &self.table.inputs[*file])
+            .map(|input| (input.entry.location.clone(), input.stored_bytes(), false))
+            .collect()
+    }
+
+    /// `None` if it does not read all of these.
+    pub fn only(&self, share: &[crate::storage::FileShare]) -> Option<Arc<dyn ExecutionPlan>> {
+        let inputs = self.files.iter().map(|file| (*file, &self.table.inputs[*file]));
+        let files = crate::storage::FileShare::pick(share, inputs, |(_, input)| &input.entry.location)?
+            .into_iter()
+            .map(|((file, _), _)| file)
+            .collect();
+        let all = Self::new(Arc::clone(&self.table), files, &[], self.filter.clone(), 1).ok()?;
+        Some(all.with(self.projection.clone(), self.schema(), 1))
+    }
+}
+
 fn properties(schema: SchemaRef, partitions: usize) -> Arc<PlanProperties> {
     let (equivalences, unknown) = (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(partitions));
     let properties = PlanProperties::new(equivalences, unknown, EmissionType::Incremental, Boundedness::Bounded);

@@ -8,6 +8,7 @@ use globset::{GlobBuilder, GlobSetBuilder};
 use crate::error::{ErrorKind, Result};
 use crate::storage::{Entry, Location, Storage};
 
+const NO_MATCH: &str = "No file matches";
 const MAX_EXPANSIONS: usize = 100_000;
 const MAX_PATTERN_BYTES: usize = 8192;
 /// With more names than this, one listing beats a request for each.
@@ -16,8 +17,12 @@ const MAX_LOOK_UPS: usize = 64;
 const BOOKKEEPING: [&str; 7] =
     [".", "_SUCCESS", "_metadata", "_common_metadata", "_committed_", "_started_", "_temporary"];
 
+pub(crate) fn is_no_match(error: &crate::Error) -> bool {
+    error.kind == ErrorKind::NotFound && error.message.starts_with(NO_MATCH)
+}
+
 /// Sorted by name, and never empty.
-pub(super) async fn find(storage: &Storage, pattern: &str) -> Result<Vec<Entry>> {
+pub(crate) async fn find(storage: &Storage, pattern: &str) -> Result<Vec<Entry>> {
     let is_pattern = pattern.contains(['*', '?', '{']);
     if matches!(Location::parse(pattern)?, Location::Web(_)) {
         return Ok(expand_braces(pattern)?.into_iter().map(Entry::unsized_at).collect());
@@ -41,7 +46,7 @@ pub(super) async fn find(storage: &Storage, pattern: &str) -> Result<Vec<Entry>>
     match (by_name.is_empty(), is_pattern) {
         (false, _) => Ok(by_name.into_values().collect()),
         (true, true) => Err(ErrorKind::NotFound
-            .error(format!("No file matches {pattern}"))
+            .error(format!("{NO_MATCH} {pattern}"))
             .hint("* stays within one folder, and ** goes through any.")),
         (true, false) => {
             Err(ErrorKind::NotFound.error(format!("There is no file, or folder with files, at {pattern}")))

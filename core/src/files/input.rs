@@ -16,12 +16,12 @@ use crate::storage::{Chunk, Entry, Location, Storage};
 
 #[derive(Debug)]
 pub(super) struct Input {
-    entry: Entry,
+    pub entry: Entry,
     /// Without the password or query of a URL.
     pub name: String,
     pub format: Format,
     compression: Option<Compression>,
-    storage: Storage,
+    pub storage: Storage,
     scratch: Arc<Scratch>,
     /// For reading at any place what comes only as a stream.
     copy: OnceCell<tempfile::NamedTempFile>,

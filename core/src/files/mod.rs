@@ -19,8 +19,9 @@ pub(crate) use compression::Compression;
 pub(crate) use exec::FileScan;
 pub use format::Format;
 use futures::stream::BoxStream;
+pub(crate) use glob::{find, is_no_match};
 pub(crate) use options::ReadOptions;
-pub(crate) use provider::{FileTable, Request};
+pub(crate) use provider::{FileTable, FoundFile, Request};
 
 use crate::error::Result;
 use crate::naming::{place_among, place_of};

@@ -29,6 +29,8 @@ pub(crate) struct ReadOptions {
     /// The types of some columns.
     pub types: Fields,
     pub is_all_text: bool,
+    /// These stay text, where a text file has them.
+    pub text_columns: Vec<String>,
     pub date_format: Option<String>,
     pub has_decimal_comma: Option<bool>,
     pub null_texts: Vec<String>,

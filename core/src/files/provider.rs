@@ -18,11 +18,13 @@ use super::input::Input;
 use super::needs::Need;
 use super::text::TextFiles;
 use super::typed::TypedFiles;
-use super::{FileScan, Format, Pieces, ReadOptions, glob, path_columns, place_of};
+use super::{FileScan, Format, Pieces, ReadOptions, path_columns, place_of};
 use crate::config::Scratch;
 use crate::error::{ErrorKind, Result};
 use crate::runtime::{Memory, Meter};
-use crate::storage::Storage;
+use crate::storage::{Entry, Location, Storage};
+
+pub(crate) type FoundFile = (Storage, Entry);
 
 /// Up to this much text, `DESCRIBE` reads all of it rather than guess from the start.
 pub(super) const QUICKLY_SURVEYED_BYTES: u64 = 1 << 30;
@@ -30,6 +32,9 @@ pub(super) const QUICKLY_SURVEYED_BYTES: u64 = 1 << 30;
 /// A call for files, and the statement that makes it.
 #[derive(Debug)]
 pub(crate) struct Request {
+    /// As SQL, for the executors of a cluster.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    pub call: String,
     pub options: ReadOptions,
     pub scratch: Arc<Scratch>,
     pub memory: Arc<Memory>,
@@ -50,7 +55,7 @@ pub(super) enum Contents {
 #[derive(Debug)]
 pub(crate) struct FileTable {
     pub(super) inputs: Vec<Arc<Input>>,
-    pub(super) request: Arc<Request>,
+    pub request: Arc<Request>,
     pub(super) contents: Contents,
     /// These follow the files' own columns. Each has a value for every file.
     pub(super) from_paths: Vec<(String, ArrayRef)>,
@@ -61,23 +66,17 @@ pub(crate) struct FileTable {
 }
 
 impl FileTable {
-    pub async fn open(patterns: Vec<(Storage, String)>, mut request: Request) -> Result<Arc<Self>> {
+    pub async fn open(found: Vec<FoundFile>, mut request: Request) -> Result<Arc<Self>> {
         let mut inputs: Vec<Arc<Input>> = Vec::new();
         let has_own_columns =
             request.options.structure.is_some() && request.options.format.is_some_and(|format| !format.is_binary());
-        for (storage, pattern) in &patterns {
-            for entry in
-                glob::find(storage, pattern).await?.into_iter().filter(|entry| entry.size != Some(0) || has_own_columns)
-            {
-                let sibling = inputs.first().map(|first| first.format);
-                inputs.push(Input::new(entry, storage, &request.scratch, &request.options, sibling).await?);
-            }
+        for (storage, entry) in found.iter().filter(|(_, entry)| entry.size != Some(0) || has_own_columns) {
+            let sibling = inputs.first().map(|first| first.format);
+            inputs.push(Input::new(entry.clone(), storage, &request.scratch, &request.options, sibling).await?);
         }
         let Some(first) = inputs.first() else {
-            return Err(ErrorKind::Invalid.error(format!(
-                "The file is empty, so it has no columns: {}",
-                crate::storage::Location::shown(&patterns[0].1)
-            )));
+            let name = found.first().map(|(_, entry)| Location::shown(&entry.location)).unwrap_or_default();
+            return Err(ErrorKind::Invalid.error(format!("The file is empty, so it has no columns: {name}")));
         };
         let family = |format: Format| (format.has_types(), format.is_json());
         if let Some(other) = inputs.iter().find(|input| family(input.format) != family(first.format)) {
@@ -126,6 +125,16 @@ impl FileTable {
             Contents::Text(text) => text.row_bytes(),
             Contents::Typed(typed) => typed.row_bytes(),
         }
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = (&Storage, &Entry)> {
+        self.inputs.iter().map(|input| (&input.storage, &input.entry))
+    }
+
+    /// Changes when any of the files does. `None` if nothing shows that.
+    pub fn state(&self) -> Option<u64> {
+        let states = self.files().map(|(_, entry)| Some((&entry.location, entry.size, entry.version.as_ref()?)));
+        Some(crate::naming::hash(states.collect::<Option<Vec<_>>>()?))
     }
 
     pub fn file_count(&self) -> usize {

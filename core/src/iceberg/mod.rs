@@ -15,5 +15,7 @@ pub(crate) use inspect::{MetadataTable, read_any_data_file};
 pub(crate) use metadata::path_in;
 pub(crate) use read::avro::AvroFile;
 pub(crate) use read::parquet;
+#[cfg(feature = "cluster")]
+pub(crate) use scan::SentTable;
 pub(crate) use scan::{IcebergProvider, ScanExec, exact_pushdown};
 pub(crate) use table::{AsOf, Table};

@@ -28,9 +28,9 @@ pub(crate) struct Table {
     pub memory: Arc<Memory>,
     pub meter: Arc<Meter>,
     /// Where the table was found, when that is not through a catalog.
-    found_at: Option<String>,
+    pub(super) found_at: Option<String>,
     /// The table's earlier locations, as [`bare_path`]s.
-    old_roots: Vec<String>,
+    pub(super) old_roots: Vec<String>,
 }
 
 impl Table {

@@ -23,6 +23,7 @@ const FEW: u64 = 100;
 #[derive(Clone, Debug, Default)]
 pub struct TableInfo {
     pub is_view: bool,
+    pub materialized: Option<super::materialize::ViewDefinition>,
     pub columns: Vec<ColumnInfo>,
     /// Rows in data files, before any delete files apply.
     pub rows: Option<u64>,
@@ -116,6 +117,7 @@ pub(crate) async fn table_info(planner: &Planner, name: &TableName) -> Result<Ta
     });
     Ok(TableInfo {
         is_view: false,
+        materialized: super::materialize::ViewDefinition::of(&metadata.properties).ok().flatten(),
         columns: table_columns(&table),
         rows: total("total-records"),
         bytes: total("total-files-size"),

@@ -28,11 +28,13 @@ pub(super) struct Done {
     pub message: Option<String>,
     pub changed_connection: Option<String>,
     pub undo: Option<String>,
+    /// The files that a load left out, and why.
+    pub problems: Vec<String>,
 }
 
 impl Done {
     pub fn changing(connection: String, message: String) -> Self {
-        Self { message: Some(message), changed_connection: Some(connection), undo: None }
+        Self { message: Some(message), changed_connection: Some(connection), ..Self::default() }
     }
 
     pub fn saying(message: String) -> Self {
@@ -49,11 +51,15 @@ impl Executor<'_> {
     pub async fn execute(&mut self, action: Action) -> Result<Done> {
         let planner = self.planner;
         self.check_sandbox(&action).await?;
+        if matches!(action, Action::ShowJobs) {
+            planner.session.refuse_in_sandbox("list jobs")?;
+        }
         let rows = match action {
             Action::Query(query) => planner.start_query(*query).await?,
             Action::Explain { analyze, query } => one_batch(show::plan(planner, *query, analyze).await?)?,
             Action::Describe(query) => one_batch(show::query_columns(planner, *query).await?)?,
             Action::DescribeTable(name) => one_batch(show::table_columns(planner, &name).await?)?,
+            Action::ShowJobs => one_batch(super::schedule::listing(&planner.engine.home)?)?,
             Action::ShowConnections => one_batch(show::connections(planner)?)?,
             Action::ShowSchemas(within) => one_batch(show::schemas(planner, within).await?)?,
             Action::ShowTables(within) => one_batch(show::tables(planner, within).await?)?,
@@ -89,11 +95,24 @@ impl Executor<'_> {
             Action::Export(export) => self.export(export).await,
             Action::CreateSchema { name, if_not_exists } => self.create_schema(&name, if_not_exists).await,
             Action::CreateTable(create) if create.is_temporary => self.create_temporary_table(*create).await,
-            Action::CreateTable(create) => self.create_table(*create).await,
+            Action::CreateTable(create) => match create.view.clone() {
+                Some(view) => self.create_materialized(*create, view).await,
+                None => self.create_table(*create).await,
+            },
+            Action::Load(load) => self.load(load).await,
+            Action::Refresh(name) => self.refresh(&name).await,
+            Action::SwitchView { name, is_on } => self.switch_view(&name, is_on).await,
+            Action::Job { id, verb } => self.change_job(id, verb),
             Action::CreateView(view) if view.is_temporary => self.create_temporary_view(view).await,
             Action::CreateView(view) => self.create_view(view).await,
             Action::Insert(insert) => self.insert(insert).await,
-            Action::Drop { name, if_exists, is_view } => self.drop(&name, if_exists, is_view).await,
+            Action::Drop { name, is_materialized: true, .. }
+                if let Err(error) = super::materialize::find_view(self.planner, &name).await
+                    && error.kind != crate::ErrorKind::NotFound =>
+            {
+                Err(error)
+            }
+            Action::Drop { name, if_exists, is_view, .. } => self.drop(&name, if_exists, is_view).await,
             Action::DropSchema { name, if_exists, cascades } => self.drop_schema(&name, if_exists, cascades).await,
             Action::Alter { name, alteration } => self.alter(&name, alteration).await,
             _ => Ok(Done::default()),

@@ -7,14 +7,18 @@ mod copy;
 mod copy_partitions;
 pub(crate) mod describe;
 mod execute;
+mod load;
+pub(crate) mod materialize;
 mod modify;
 pub(crate) mod preview;
 mod sandbox;
+pub(crate) mod schedule;
 mod show;
 pub(crate) mod suggest;
 mod tables;
 mod task;
 mod temporary;
+pub(crate) mod watch;
 
 use std::io::Write;
 use std::sync::Arc;
@@ -25,7 +29,7 @@ pub use task::{Task, Wake};
 use tokio_util::sync::CancellationToken;
 
 use self::execute::Executor;
-use crate::config::{History, HistoryEntry};
+use crate::config::{History, HistoryEntry, LastRun, ScheduledJob};
 use crate::engine::{Engine, Planner, Session, TableName};
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::Format;
@@ -128,6 +132,7 @@ impl Job {
         script: String,
         output: Output,
         caller: Caller,
+        cluster: Option<String>,
         wake: Wake,
     ) -> Self {
         let shared = Arc::new(Shared {
@@ -137,7 +142,7 @@ impl Job {
             cancel: CancellationToken::new(),
             wake,
         });
-        let mut runner = Runner { engine, session, output, caller, shared: Arc::clone(&shared) };
+        let mut runner = Runner { engine, session, output, caller, cluster, job: None, shared: Arc::clone(&shared) };
         task::on_own_thread(async move || {
             runtime::lower_priority();
             let (started_ms, started) = (chrono::Utc::now().timestamp_millis(), std::time::Instant::now());
@@ -234,6 +239,9 @@ struct Runner {
     session: Arc<Mutex<Session>>,
     output: Output,
     caller: Caller,
+    cluster: Option<String>,
+    /// The job that the current statement runs.
+    job: Option<ScheduledJob>,
     shared: Arc<Shared>,
 }
 
@@ -255,7 +263,7 @@ impl Runner {
                 self.shared.update(|state| state.meter = Arc::default());
             }
             let start = statement.start;
-            self.run_statement(statement, false).await.map_err(|error| {
+            self.run_as_typed(statement).await.map_err(|error| {
                 if error.kind == ErrorKind::Cancelled || error.message.starts_with("Cannot read line") {
                     error
                 } else {
@@ -266,11 +274,22 @@ impl Runner {
         Ok(())
     }
 
+    async fn run_as_typed(&mut self, statement: Statement) -> Result<()> {
+        let mut session = Session { cluster: self.cluster.clone(), ..self.session.lock().clone() };
+        if let Some(job) = self.job_of(&statement.action, &session).await? {
+            return Box::pin(self.run_job(job, statement)).await;
+        }
+        if statement.action.is_run_again() {
+            session.temporaries.clear();
+        }
+        self.run_statement(statement, session, false).await.map(drop)
+    }
+
     /// With `is_thorough`, the types of text files come from every row.
-    async fn run_statement(&mut self, statement: Statement, is_thorough: bool) -> Result<()> {
+    async fn run_statement(&mut self, statement: Statement, session: Session, is_thorough: bool) -> Result<LastRun> {
         let shared = Arc::clone(&self.shared);
         let meter = Arc::clone(&shared.state.lock().meter);
-        let session = self.session.lock().clone();
+
         let mut planner = Planner::new(Arc::clone(&self.engine), session, Arc::clone(&meter), shared.cancel.clone())?;
         (planner.is_thorough, planner.only_describes) =
             (is_thorough, matches!(statement.action, Action::Describe(_) | Action::DescribeTable(_)));
@@ -292,13 +311,14 @@ impl Runner {
         if outcome.as_ref().is_err_and(|error| planner.should_start_over(error)) && !shared.cancel.is_cancelled() {
             planner.undo_write().await?;
             meter.restart_scans();
-            return Box::pin(self.run_statement(statement, true)).await;
+            return Box::pin(self.run_statement(statement, planner.session.clone(), true)).await;
         }
         meter.stop_clock();
         meter.watch(None);
         match outcome {
             Ok(done) => {
                 planner.keep_write();
+                let run = done.as_run(LastRun::default(), &planner);
                 let report = Report {
                     message: done.message,
                     progress: meter.progress(),
@@ -306,7 +326,7 @@ impl Runner {
                     undo: done.undo,
                 };
                 shared.update(|state| state.reports.push(report));
-                Ok(())
+                Ok(run)
             }
             Err(mut error) => {
                 // From here on a cancel can end the job at once: nothing more will be committed.

@@ -72,6 +72,7 @@ impl Executor<'_> {
         }
         for table in &names {
             catalog.drop_table(&table.id).await?;
+            self.forget_jobs(|job| job.table != table.parts())?;
         }
         catalog.drop_namespace(&namespace).await?;
         Ok(Done::changing(attached.name, format!("Dropped namespace {place}")))
@@ -115,6 +116,7 @@ impl Executor<'_> {
         self.ask_to_drop(&table, deletes_files).await?;
         planner.begin_commit()?;
         catalog.drop_table(&table.id).await?;
+        self.forget_jobs(|job| job.table != table.parts())?;
         let message = format!(
             "Dropped {table}{}",
             if deletes_files { " and deleted its files" } else { " and asked the catalog to keep its files" }
@@ -125,11 +127,7 @@ impl Executor<'_> {
     pub async fn create_view(&self, view: CreateView) -> Result<Done> {
         let (planner, place) = (self.planner, &self.planner.session.place);
         let (attached, name) = planner.new_table_name(&view.name).await?;
-        if crate::secret::hide_keys(&view.text) != view.text {
-            return Err(ErrorKind::Invalid
-                .error("A view is stored, so it cannot hold keys")
-                .hint("Save them in a connection of the s3 kind."));
-        }
+        super::schedule::refuse_keys("A view", &view.text)?;
         let exists = format!("{name} already exists");
         match planner.load(&attached, &name).await? {
             Some(_) if view.if_not_exists => return Ok(Done::saying(exists)),

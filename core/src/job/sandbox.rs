@@ -11,7 +11,7 @@ impl Executor<'_> {
         let (planner, session) = (self.planner, &self.planner.session);
         let Some(sandbox) = session.sandbox.as_ref().filter(|_| action.writes()) else { return Ok(()) };
         let (name, properties) = match action {
-            Action::CreateTable(create) if create.layout.location.is_none() => {
+            Action::CreateTable(create) if create.layout.location.is_none() && create.view.is_none() => {
                 (&create.name, &create.layout.properties[..])
             }
             Action::Alter { name, alteration: Alteration::Properties { set, .. } } => (name, &set[..]),
@@ -23,10 +23,13 @@ impl Executor<'_> {
             Action::Insert(crate::sql::Insert { name, .. })
             | Action::Drop { name, .. }
             | Action::Alter { name, .. } => (name, &[][..]),
-            Action::CreateSchema { name, .. } => (name, &[][..]),
+            Action::CreateSchema { name, .. } | Action::Load(crate::sql::Load { name, every_seconds: None, .. }) => {
+                (name, &[][..])
+            }
             _ => {
-                return session
-                    .refuse_in_sandbox("write files, keep views, drop namespaces or choose where a table lies");
+                return session.refuse_in_sandbox(
+                    "write files, keep views, run jobs, drop namespaces or choose where a table lies",
+                );
             }
         };
         if properties

@@ -8,7 +8,7 @@ use arrow::datatypes::{Field, Fields};
 use datafusion::logical_expr::LogicalPlan;
 
 use super::execute::{Done, Executor};
-use super::not_a_table;
+use super::{materialize, not_a_table};
 use crate::catalog::Rules;
 use crate::engine::{Found, Planner, TableName, Temporary};
 use crate::error::{Error, ErrorKind, Result};
@@ -113,7 +113,7 @@ pub(super) fn already_exists(name: &TableName) -> Error {
         .hint("Choose another name, append with INSERT INTO, or use CREATE OR REPLACE.")
 }
 
-fn undo_of(name: &TableName, snapshot: Option<i64>) -> Option<String> {
+pub(super) fn undo_of(name: &TableName, snapshot: Option<i64>) -> Option<String> {
     snapshot.map(|id| format!("ALTER TABLE {name} UNDO SNAPSHOT {id}"))
 }
 
@@ -147,14 +147,33 @@ impl Executor<'_> {
         let layout =
             layout_of(planner, create, &columns, old.as_ref().map_or(&name, |(name, _)| name), catalog.rules())?;
         let with_rows = || if create.query.is_some() { format!(" with {}", self.rows_done()) } else { String::new() };
+        let own = old.as_ref().map(|(_, target)| &*target.table);
+        let sources =
+            create.view.as_ref().and(rows.as_ref()).map(|rows| materialize::sources_of(rows, own)).transpose()?;
+        let fill = async |target: &Target, mode| {
+            let write = planner.begin_write(target, mode)?;
+            sources
+                .iter()
+                .for_each(|sources| write.record(materialize::SOURCES, sources.clone().unwrap_or("unknown".into())));
+            planner.write(&write, rows, None).await
+        };
         if let Some((name, target)) = old {
-            let updates = layout.updates(&*strict_metadata(&target.table)?)?;
-            let undo = undo_of(&name, planner.write(&target, Mode::Replace(updates), rows, None).await?);
-            return Ok(Done { undo, ..Done::changing(attached.name, format!("Replaced {name}{}", with_rows())) });
+            let is_refresh = create.view.as_ref().is_some_and(|view| view.is_refresh);
+            if is_refresh && sources.iter().flatten().any(|sources| materialize::is_fresh(&target.table, sources)) {
+                return Ok(Done::saying(format!("{name} is up to date")));
+            }
+            let mut updates = layout.updates(&*strict_metadata(&target.table)?)?;
+            updates.extend(materialize::forgetting(&target.table).filter(|_| create.view.is_none()));
+            let undo = undo_of(&name, fill(&target, Mode::Replace(updates)).await?);
+            if create.view.is_none() {
+                self.forget_jobs(|job| !(job.is_view && job.table == name.parts()))?;
+            }
+            let verb = if is_refresh { "Refreshed" } else { "Replaced" };
+            return Ok(Done { undo, ..Done::changing(attached.name, format!("{verb} {name}{}", with_rows())) });
         }
         let staging = catalog.staging().await?;
         let target = planner.create_table(staging.as_ref().unwrap_or(catalog), name.id.clone(), &layout).await?;
-        planner.write(&target, Mode::Append, rows, None).await?;
+        fill(&target, Mode::Append).await?;
         target.catalog.publish_table(&name.id).await?;
         Ok(Done {
             undo: Some(format!("DROP TABLE {name}")),
@@ -171,7 +190,8 @@ impl Executor<'_> {
         }
         let (name, target) = target(planner, &insert.name).await?;
         let mode = if insert.overwrites { Mode::Replace(Vec::new()) } else { Mode::Append };
-        let undo = undo_of(&name, planner.write(&target, mode, Some(rows), columns.as_deref()).await?);
+        let undo =
+            undo_of(&name, planner.write(&*planner.begin_write(&target, mode)?, Some(rows), columns.as_deref()).await?);
         Ok(Done { undo, ..Done::changing(name.connection.clone(), self.inserted(&name, insert.overwrites)) })
     }
 

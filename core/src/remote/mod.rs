@@ -46,8 +46,12 @@ pub(crate) struct Column {
 pub(crate) trait Database: Debug + Send + Sync {
     fn dialect(&self) -> Dialect;
 
-    /// The columns of a query, which is not run. With `is_table`, its first rows may be looked at.
-    async fn describe(&self, sql: &str, is_table: bool) -> Result<Vec<Column>>;
+    /// The columns of a query. It is not run, unless only its first rows can show a type.
+    async fn describe(&self, sql: &str) -> Result<Vec<Column>>;
+
+    async fn describe_table(&self, name: &str) -> Result<Vec<Column>> {
+        self.describe(&format!("SELECT * FROM {name}")).await
+    }
 
     /// Dropping the stream stops the query on the server. Without a schema the columns have the types they come in.
     async fn run(&self, sql: &str, schema: Option<SchemaRef>, meter: Arc<Meter>) -> Result<Batches>;
@@ -62,4 +66,10 @@ pub(crate) fn database(connection: &Connection, vault: &Arc<Vault>) -> Option<Ar
         ConnectionKind::MySql => Arc::new(mysql::MySql::new(server)),
         _ => return None,
     })
+}
+
+fn has_parameters() -> crate::Error {
+    crate::ErrorKind::Invalid
+        .error("The query has a parameter, which nothing fills in")
+        .hint("Write the value in its place.")
 }

@@ -10,11 +10,11 @@ use mysql_async::{Conn, OptsBuilder, SslOpts, Statement, Value};
 use parking_lot::Mutex;
 
 use super::cells::{Cells, Gatherer};
-use super::server::{CONNECT_TIMEOUT, Outlet, Server, Stopper, streamed};
+use super::server::{CONNECT_TIMEOUT, Outlet, Server, streamed};
 use super::{Batches, Column, Database, Dialect};
 use crate::error::{Error, ErrorKind, Result, root_cause};
 use crate::iceberg::types::UTC;
-use crate::runtime::{self, Meter};
+use crate::runtime::{self, Meter, Stopper};
 
 const BINARY_CHARSET: u16 = 63;
 /// The server drops a client that reads nothing for a minute, as a join does while it builds its other side.
@@ -77,6 +77,9 @@ impl Shared {
             None => self.connect().await?,
         };
         let statement = conn.prep(sql).await.map_err(|error| self.explain(error))?;
+        if statement.num_params() > 0 {
+            return Err(super::has_parameters());
+        }
         if statement.columns().is_empty() {
             return Err(
                 ErrorKind::ReadOnly.error("A database connection is read-only, and runs only queries that give rows")
@@ -222,7 +225,7 @@ impl Database for MySql {
         Dialect::MySql
     }
 
-    async fn describe(&self, sql: &str, _: bool) -> Result<Vec<Column>> {
+    async fn describe(&self, sql: &str) -> Result<Vec<Column>> {
         let (shared, sql) = (Arc::clone(&self.0), sql.to_owned());
         let describe = async move {
             let (conn, statement) = shared.prepare(&sql).await?;

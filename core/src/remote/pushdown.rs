@@ -38,6 +38,12 @@ impl RemoteTable {
             Expr::Cast(cast) => {
                 let (inner, data_type) = (self.operand(&cast.expr)?, cast.field.data_type().clone());
                 match (&inner.data_type, &data_type) {
+                    // ClickHouse would compare in the narrower of two types, and overflow.
+                    (from, to @ DataType::Decimal128(_, scale))
+                        if dialect == Dialect::ClickHouse && is_widening(from, to) =>
+                    {
+                        Some(Operand { sql: format!("toDecimal128({}, {scale})", inner.sql), indexed: None, data_type })
+                    }
                     (from, to) if is_widening(from, to) => Some(Operand { data_type, ..inner }),
                     // Up to 15 digits, every way of turning a decimal into a double gives the same one.
                     (DataType::Decimal128(..=15, _), DataType::Float64)
@@ -150,7 +156,7 @@ impl RemoteTable {
             (false, exact) if exact.is_numeric() => Some(format!("sum({})", value.sql)),
             _ => None,
         };
-        Some(match (call.func.name(), params.distinct) {
+        Some(match (call.func.name().trim_start_matches("real_"), params.distinct) {
             ("count", false) if argument.as_literal().is_some_and(|value| !value.is_null()) => "count(*)".into(),
             ("count", false) => format!("count({})", self.operand(argument)?.sql),
             ("count", true) if is_clickhouse => format!("ifNull(uniqExact({}), 0)", self.key(argument)?.sql),
@@ -230,8 +236,18 @@ fn grouped(aggregate: &Aggregate) -> Option<Result<LogicalPlan>> {
     let (scan, table, exprs) =
         over_scan(&aggregate.input, [&aggregate.group_expr[..], &aggregate.aggr_expr[..]].concat())?;
     let (keys, results) = exprs.split_at(aggregate.group_expr.len());
-    let (keys, fields) =
-        (keys.iter().map(|key| Some(table.key(key)?.sql)).collect::<Option<Vec<_>>>()?, aggregate.schema.fields());
+    let (keys, fields) = (
+        keys.iter()
+            .map(|key| {
+                table.key(key).map(|key| match key.data_type.is_floating() && table.dialect() == Dialect::MySql {
+                    // It would tell -0 from 0.
+                    true => format!("({} + 0e0)", key.sql),
+                    false => key.sql,
+                })
+            })
+            .collect::<Option<Vec<_>>>()?,
+        aggregate.schema.fields(),
+    );
     let results =
         results.iter().zip(&fields[keys.len()..]).map(|(call, field)| table.aggregate(call, field.data_type()));
     let items: Vec<_> = keys.iter().cloned().map(Some).chain(results).collect::<Option<_>>()?;
@@ -258,13 +274,16 @@ fn top(sort: &Sort) -> Option<Result<LogicalPlan>> {
     let (count, (scan, table, keys)) =
         (sort.fetch?, over_scan(&sort.input, sort.expr.iter().map(|key| key.expr.clone()).collect())?);
     let key = |(expr, order): (&Expr, &datafusion::logical_expr::SortExpr)| {
-        let (value, direction) = (table.key(expr)?.sql, if order.asc { "ASC" } else { "DESC" });
-        Some(match table.dialect() {
+        let (Operand { sql: value, data_type, .. }, direction) =
+            (table.key(expr)?, if order.asc { "ASC" } else { "DESC" });
+        let (key, text) = match table.dialect() {
             Dialect::MySql => {
-                format!("{value} IS {}NULL, {value} {direction}", if order.nulls_first { "NOT " } else { "" })
+                (format!("{value} IS {}NULL, {value} {direction}", if order.nulls_first { "NOT " } else { "" }), "CHAR")
             }
-            _ => format!("{value} {direction} NULLS {}", if order.nulls_first { "FIRST" } else { "LAST" }),
-        })
+            _ => (format!("{value} {direction} NULLS {}", if order.nulls_first { "FIRST" } else { "LAST" }), "text"),
+        };
+        // Here -0 sorts before 0.
+        Some(if data_type.is_floating() { format!("{key}, CAST({value} AS {text}) <> '-0' {direction}") } else { key })
     };
     let order = keys.iter().zip(&sort.expr).map(key).collect::<Option<Vec<_>>>()?.join(", ");
     let limited = LogicalPlan::TableScan(TableScan {

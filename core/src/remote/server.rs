@@ -8,7 +8,6 @@ use futures::{FutureExt, StreamExt};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::sync::{OnceCell, mpsc};
-use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::Batches;
 use crate::config::{Connection, SecretSlot, expand_home};
@@ -98,27 +97,5 @@ pub(super) struct Outlet(mpsc::Sender<RecordBatch>);
 impl Outlet {
     pub async fn send(&self, batch: RecordBatch) -> Result<()> {
         self.0.send(batch).await.map_err(|_| ErrorKind::Cancelled.error("Cancelled"))
-    }
-}
-
-/// Tells the server to stop a query, unless the query has ended by the time this is dropped.
-pub(super) struct Stopper {
-    stop: Option<futures::future::BoxFuture<'static, ()>>,
-    _exit_waits: TaskTrackerToken,
-}
-
-impl Stopper {
-    pub fn new(stop: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self { stop: Some(stop.boxed()), _exit_waits: runtime::tidying().token() }
-    }
-
-    pub fn disarm(mut self) {
-        self.stop = None;
-    }
-}
-
-impl Drop for Stopper {
-    fn drop(&mut self) {
-        self.stop.take().into_iter().for_each(|stop| drop(runtime::tidying().spawn_on(stop, runtime::io())));
     }
 }

@@ -55,7 +55,7 @@ impl RemoteTable {
     ) -> Result<Self> {
         let parts: Vec<_> = id.namespace.iter().chain([&id.name]).map(|part| database.dialect().name(part)).collect();
         let name = parts.join(".");
-        let columns = database.describe(&format!("SELECT * FROM {name}"), true).await?;
+        let columns = database.describe_table(&name).await?;
         Ok(Self {
             schema: schema_of(&columns),
             database,
@@ -73,13 +73,13 @@ impl RemoteTable {
         meter: Arc<Meter>,
         scratch: Arc<Scratch>,
     ) -> Result<Arc<dyn TableProvider>> {
-        let (dialect, sql) = (database.dialect(), sql.trim().trim_end_matches([';', ' ', '\n']));
+        let (dialect, sql) = (database.dialect(), without_ending(sql));
         if dialect == Dialect::ClickHouse && !is_describable(sql)? {
             let batches: Vec<_> = database.run(sql, None, meter).await?.try_collect().await?;
             let schema = batches.first().map_or_else(|| Arc::new(Schema::empty()), |batch| batch.schema());
             return Ok(Arc::new(MemTable::try_new(schema, vec![batches])?));
         }
-        let columns = database.describe(sql, false).await?;
+        let columns = database.describe(sql).await?;
         let (schema, mut sql) = (schema_of(&columns), sql.to_owned());
         if columns.iter().any(|column| column.cast.is_some()) {
             // PostgreSQL allows a name twice, so its columns are renamed. ClickHouse cannot rename them, and has no need to.
@@ -141,6 +141,20 @@ impl RemoteTable {
     }
 }
 
+/// Without a closing semicolon and the comments after it, which cannot stand inside brackets.
+fn without_ending(sql: &str) -> &str {
+    let is_nothing = |rest: &str| {
+        Tokenizer::new(&ClickHouseDialect {}, rest)
+            .tokenize()
+            .is_ok_and(|tokens| tokens.iter().all(|token| matches!(token, Token::Whitespace(_) | Token::SemiColon)))
+    };
+    let is_outside_text = |before: &str| Tokenizer::new(&ClickHouseDialect {}, before).tokenize().is_ok();
+    let mut ends = sql.rmatch_indices(';').map(|(end, _)| end).take(8);
+    ends.find(|end| is_nothing(&sql[*end..]) && (sql[*end + 1..].trim().is_empty() || is_outside_text(&sql[..*end])))
+        .map_or(sql, |end| without_ending(&sql[..end]))
+        .trim()
+}
+
 /// Whether ClickHouse can give its columns without running it. It refuses a clause that would change how rows come.
 fn is_describable(sql: &str) -> Result<bool> {
     let tokens = Tokenizer::new(&ClickHouseDialect {}, sql).tokenize().unwrap_or_default();
@@ -151,7 +165,8 @@ fn is_describable(sql: &str) -> Result<bool> {
     };
     let words: Vec<_> = tokens.iter().filter_map(word).chain(["".into()]).collect();
     let is_clause = |near: &[String]| {
-        let is_name = near[2].starts_with(char::is_alphabetic) && !["DESC", "ASC"].contains(&near[2].as_str());
+        let is_name = near[2].starts_with(|c: char| c.is_alphabetic() || "`\"".contains(c))
+            && !["DESC", "ASC"].contains(&near[2].as_str());
         (near[1] == "FORMAT"
             && is_name
             && !["FROM", "JOIN", "SELECT", ","].contains(&near[0].as_str())

@@ -67,6 +67,10 @@ impl Counter {
         self.0.fetch_sub(amount, Relaxed);
     }
 
+    pub fn set(&self, amount: u64) {
+        self.0.store(amount, Relaxed);
+    }
+
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
@@ -162,7 +166,7 @@ impl Meter {
             &self.files_read,
             &self.files_pruned,
         ] {
-            counter.0.store(0, Relaxed);
+            counter.set(0);
         }
     }
 

@@ -5,15 +5,19 @@ mod fork;
 mod memory;
 mod meter;
 mod steps;
+mod stopper;
 
 use std::sync::LazyLock;
 
 pub(crate) use blocks::{Block, BlockFile, batch_bytes, compact, rows_within};
 pub(crate) use fork::Fork;
 pub(crate) use memory::{CacheKey, Memory, OperatorPool, StatementPool, default_memory_limit};
+#[cfg(feature = "cluster")]
+pub(crate) use meter::Counter;
 pub(crate) use meter::Meter;
 pub use meter::{Phase, Progress};
 pub use steps::PlanStep;
+pub(crate) use stopper::Stopper;
 use thread_priority::ThreadPriority;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};

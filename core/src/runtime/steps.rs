@@ -75,6 +75,7 @@ fn plain_name(operator: &str, has_limit: bool) -> String {
         "GlobalLimit" | "LocalLimit" => "Limit",
         "IcebergScan" => "Scan table",
         "RemoteScan" => "Ask the database",
+        "ClusterScan" => "Run on the cluster",
         "FileScan" => "Scan files",
         "StreamingTable" | "DataSource" | "LazyMemory" | "PlaceholderRow" => "Rows",
         other => other,

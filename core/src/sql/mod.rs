@@ -8,6 +8,7 @@ mod expand;
 pub(crate) mod names;
 mod parse;
 mod parse_export;
+mod parse_jobs;
 mod parse_table;
 pub(crate) mod relations;
 mod saving;
@@ -29,9 +30,11 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 pub(crate) use expand::number_text;
 pub(crate) use parse::parse_script;
+pub use parse_jobs::interval_text;
 pub use saving::{SaveMode, on_clickhouse, quote_table_name};
 pub(crate) use statement::{
-    Action, Alteration, ColumnEdit, CreateTable, CreateView, Export, Insert, Name, OldPartitions, Statement,
+    Action, Alteration, ColumnEdit, CreateTable, CreateView, Export, Insert, JobVerb, Load, Materialized, Name,
+    OldPartitions, Statement,
 };
 pub(crate) use structure::parse_structure;
 

@@ -4,9 +4,9 @@ use datafusion::sql::sqlparser::keywords::Keyword::{self, *};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace};
 
-use super::ast::{Ident, Query, SetExpr};
+use super::ast::{Ident, Query, SetExpr, TableFactor, TableFunctionArgs};
 use super::parse_export::{take_outfile, to_file};
-use super::statement::{Action, CreateView, Name, Statement};
+use super::statement::{Action, CreateView, Load, Name, Statement};
 use super::time_travel::TimeTravel;
 use super::tokens::{Offsets, check_depth, complete_from_first, is_word, parser};
 use super::unsupported;
@@ -47,10 +47,20 @@ fn parse_statement(script: &str, mut tokens: Vec<TokenWithSpan>) -> Result<State
         .action()
         .and_then(|action| reader.finish().map(|()| action))
         .map_err(|error| error.at(if reader.is_at_end() { end } else { start }))?;
+    let kept_text = || {
+        let mut offsets = Offsets::new(script);
+        script
+            [offsets.advance_to(reader.text_start.unwrap_or(start))..offsets.advance_to(reader.text_end.unwrap_or(end))]
+            .to_owned()
+    };
     let action = match (action, outfile) {
+        (Action::Load(load), None) => Action::Load(Load { text: kept_text(), ..load }),
+        (Action::CreateTable(mut create), None) => {
+            create.view.iter_mut().for_each(|view| view.text = kept_text());
+            Action::CreateTable(create)
+        }
         (Action::CreateView(view), None) => {
-            let mut offsets = Offsets::new(script);
-            let text = script[offsets.advance_to(reader.view_start)..offsets.advance_to(end)].to_owned();
+            let text = kept_text();
             if reader.view_columns.is_empty() {
                 Action::CreateView(CreateView { text, ..view })
             } else {
@@ -68,14 +78,15 @@ fn parse_statement(script: &str, mut tokens: Vec<TokenWithSpan>) -> Result<State
 pub(super) struct Reader {
     pub parser: Parser<'static>,
     time_travel: TimeTravel,
-    /// Where the query of a `CREATE VIEW` starts.
-    view_start: Location,
+    /// The part of the statement that is stored as text, where that is not all of it.
+    pub text_start: Option<Location>,
+    pub text_end: Option<Location>,
     view_columns: Vec<String>,
 }
 
 impl Reader {
     pub fn new(tokens: Vec<TokenWithSpan>, time_travel: TimeTravel) -> Self {
-        Self { parser: parser(tokens), time_travel, view_start: Location::empty(), view_columns: Vec::new() }
+        Self { parser: parser(tokens), time_travel, text_start: None, text_end: None, view_columns: Vec::new() }
     }
 
     pub fn has(&mut self, keywords: &[Keyword]) -> bool {
@@ -120,6 +131,19 @@ impl Reader {
         Ok(query)
     }
 
+    /// A path or a table function, as a query for all of its rows.
+    pub fn all_of_table(&mut self) -> Result<Box<Query>> {
+        let (mut query, name) = (super::parse_query("SELECT * FROM t")?, self.parser.parse_object_name(false)?);
+        let args =
+            self.is_at_bracket().then(|| self.list(|reader| Ok(reader.parser.parse_function_args()?))).transpose()?;
+        if let SetExpr::Select(select) = &mut *query.body
+            && let TableFactor::Table { name: own, args: own_args, .. } = &mut select.from[0].relation
+        {
+            (*own, *own_args) = (name, args.map(|args| TableFunctionArgs { args, settings: None }));
+        }
+        Ok(Box::new(query))
+    }
+
     pub fn name(&mut self) -> Result<Name> {
         super::relations::parts(&self.parser.parse_object_name(false)?)
     }
@@ -159,6 +183,9 @@ impl Reader {
         if self.is_at_query(0) {
             return self.query().map(Action::Query);
         }
+        if let Some(action) = self.job_action()? {
+            return Ok(action);
+        }
         let first = self.parser.peek_token();
         match self
             .parser
@@ -171,11 +198,7 @@ impl Reader {
                 if self.parser.peek_nth_token_ref(1).token != Token::LParen {
                     return self.name().map(Action::DescribeTable);
                 }
-                let mut query = super::parse_query("SELECT * FROM t")?;
-                if let SetExpr::Select(select) = &mut *query.body {
-                    select.from[0].relation = self.parser.parse_table_factor()?;
-                }
-                Ok(Action::Describe(Box::new(query)))
+                self.all_of_table().map(Action::Describe)
             }
             Some(SHOW) => self.show(),
             Some(USE) => self.name().map(Action::Use),
@@ -193,16 +216,28 @@ impl Reader {
                 let (if_exists, name) = (self.has(&[IF, EXISTS]), self.name()?);
                 Ok(Action::DropSchema { name, if_exists, cascades: !self.has(&[RESTRICT]) && self.has(&[CASCADE]) })
             }
+            Some(DROP) if self.has(&[MATERIALIZED, VIEW]) => Ok(Action::Drop {
+                is_view: false,
+                is_materialized: true,
+                if_exists: self.has(&[IF, EXISTS]),
+                name: self.name()?,
+            }),
             Some(DROP) => match self.parser.parse_one_of_keywords(&[TABLE, VIEW]) {
-                Some(kind) => {
-                    Ok(Action::Drop { is_view: kind == VIEW, if_exists: self.has(&[IF, EXISTS]), name: self.name()? })
-                }
+                Some(kind) => Ok(Action::Drop {
+                    is_view: kind == VIEW,
+                    is_materialized: false,
+                    if_exists: self.has(&[IF, EXISTS]),
+                    name: self.name()?,
+                }),
                 None => Err(unsupported(format!("DROP {}", self.parser.peek_token_ref()))),
             },
+            Some(COPY) if self.has(&[INTO]) => self.load().map(Action::Load),
             Some(COPY) => self.copy().map(Action::Export),
             _ => {
-                let known =
-                    ["SELECT", "WITH", "EXPLAIN", "DESCRIBE", "SHOW", "CREATE", "INSERT", "ALTER", "DROP", "COPY"];
+                let known = [
+                    "SELECT", "WITH", "EXPLAIN", "DESCRIBE", "SHOW", "CREATE", "INSERT", "ALTER", "DROP", "COPY",
+                    "REFRESH",
+                ];
                 Err(unsupported(format!("A statement that starts with {first}")).suggest(&first.to_string(), known))
             }
         }
@@ -216,10 +251,12 @@ impl Reader {
             within(self).map(Action::ShowSchemas)
         } else if self.has_word("CONNECTIONS") || self.has_word("CATALOGS") {
             Ok(Action::ShowConnections)
+        } else if self.has_word("JOBS") {
+            Ok(Action::ShowJobs)
         } else if self.has(&[COLUMNS, FROM]) {
             self.name().map(Action::DescribeTable)
         } else {
-            self.expected("TABLES, SCHEMAS, CONNECTIONS or COLUMNS FROM")
+            self.expected("TABLES, SCHEMAS, CONNECTIONS, JOBS or COLUMNS FROM")
         }
     }
 
@@ -234,13 +271,16 @@ impl Reader {
             return Ok(Action::CreateSchema { if_not_exists: self.has(&[IF, NOT, EXISTS]), name: self.name()? });
         }
         let (or_replace, is_temporary) = (self.has(&[OR, REPLACE]), self.has(&[TEMP]) || self.has(&[TEMPORARY]));
+        if !is_temporary && self.has(&[MATERIALIZED, VIEW]) {
+            return Ok(Action::CreateTable(Box::new(self.materialized_view(or_replace)?)));
+        }
         if self.has(&[VIEW]) {
             let (if_not_exists, name) = (self.has(&[IF, NOT, EXISTS]), self.name()?);
             if self.is_at_bracket() {
                 self.view_columns = self.list(|reader| Ok(super::quote_name(&reader.word()?)))?;
             }
             self.parser.expect_keyword(AS)?;
-            self.view_start = self.here();
+            self.text_start = Some(self.here());
             return Ok(Action::CreateView(CreateView {
                 name,
                 is_temporary,
@@ -253,6 +293,7 @@ impl Reader {
         if !self.has(&[TABLE]) {
             return self.expected("TABLE, SCHEMA or VIEW");
         }
-        Ok(Action::CreateTable(Box::new(self.create_table(or_replace, is_temporary)?)))
+        let mut table = self.table_name(or_replace, is_temporary)?;
+        self.table_body(&mut table).map(|()| Action::CreateTable(Box::new(table)))
     }
 }

@@ -11,12 +11,16 @@ use crate::error::{ErrorKind, Result};
 use crate::iceberg::write::SortKey;
 
 impl Reader {
-    pub fn create_table(&mut self, or_replace: bool, is_temporary: bool) -> Result<CreateTable> {
+    pub fn table_name(&mut self, or_replace: bool, is_temporary: bool) -> Result<CreateTable> {
         let (if_not_exists, name) = (self.has(&[IF, NOT, EXISTS]), self.name()?);
-        let mut table = CreateTable { or_replace, is_temporary, if_not_exists, name, ..CreateTable::default() };
         if or_replace && if_not_exists {
             return Err(ErrorKind::Invalid.error("OR REPLACE and IF NOT EXISTS do not go together"));
         }
+        Ok(CreateTable { or_replace, is_temporary, if_not_exists, name, ..CreateTable::default() })
+    }
+
+    /// The columns, the layout and the query.
+    pub fn table_body(&mut self, table: &mut CreateTable) -> Result<()> {
         if self.is_at_bracket() {
             table.columns = self.list(Self::column)?;
         }
@@ -38,7 +42,7 @@ impl Reader {
             (false, true) => return self.expected("a list of columns, or AS and a query"),
             (false, false) => {}
         }
-        Ok(table)
+        Ok(())
     }
 
     fn column(&mut self) -> Result<ColumnDefinition> {

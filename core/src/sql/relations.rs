@@ -29,6 +29,16 @@ pub(crate) fn each_table(query: &mut Query, visit: impl FnMut(&mut TableFactor) 
     finished(query.visit(&mut Tables { scopes: Vec::new(), visit }))
 }
 
+/// Points a table whose full name starts with the connection `from` at `to`.
+pub(crate) fn rename_connection(factor: &mut TableFactor, from: &str, to: &str) {
+    if let TableFactor::Table { name, .. } = factor
+        && name.0.len() > 2
+        && name.0[0].as_ident().is_some_and(|first| first.value == from)
+    {
+        name.0[0] = super::ast::ObjectNamePart::Identifier(Ident::with_quote('"', to));
+    }
+}
+
 struct Scope {
     names: Vec<String>,
     /// A `WITH` query sees those before it, and the body sees them all.

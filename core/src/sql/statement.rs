@@ -29,10 +29,15 @@ pub(crate) enum Action {
     CreateTable(Box<CreateTable>),
     CreateView(CreateView),
     Insert(Insert),
-    Drop { name: Name, if_exists: bool, is_view: bool },
+    Drop { name: Name, if_exists: bool, is_view: bool, is_materialized: bool },
     DropSchema { name: Name, if_exists: bool, cascades: bool },
     Alter { name: Name, alteration: Alteration },
     Export(Export),
+    Load(Load),
+    Refresh(Name),
+    SwitchView { name: Name, is_on: bool },
+    ShowJobs,
+    Job { id: u64, verb: JobVerb },
 }
 
 impl Action {
@@ -46,6 +51,12 @@ impl Action {
         }
     }
 
+    /// Whether it is kept to be run by sessions that have none of this one's temporary tables.
+    pub fn is_run_again(&self) -> bool {
+        matches!(self, Self::Load(Load { every_seconds: Some(_), .. }))
+            || matches!(self, Self::CreateTable(create) if create.view.is_some())
+    }
+
     pub fn returns_rows(&self) -> bool {
         use Action::*;
         matches!(
@@ -54,6 +65,7 @@ impl Action {
                 | Explain { .. }
                 | Describe(_)
                 | DescribeTable(_)
+                | ShowJobs
                 | ShowConnections
                 | ShowSchemas(_)
                 | ShowTables(_)
@@ -71,6 +83,37 @@ pub(crate) struct CreateTable {
     /// All but its columns.
     pub layout: Layout,
     pub query: Option<Box<Query>>,
+    pub view: Option<Materialized>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Materialized {
+    pub every_seconds: Option<u64>,
+    /// The layout and the query, as they were typed.
+    pub text: String,
+    /// A refresh does nothing when no source has changed.
+    pub is_refresh: bool,
+}
+
+/// `COPY INTO`
+#[derive(Clone, Debug)]
+pub(crate) struct Load {
+    pub name: Name,
+    pub columns: Vec<Ident>,
+    pub query: Box<Query>,
+    /// Whether the files were named alone, with no query around them.
+    pub is_plain: bool,
+    pub every_seconds: Option<u64>,
+    /// The statement as it was typed, without its schedule.
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum JobVerb {
+    Run,
+    Pause,
+    Resume,
+    Drop,
 }
 
 #[derive(Clone, Debug)]

@@ -9,7 +9,7 @@ use super::{Location, Storage, failed, stores};
 use crate::error::{Error, Result};
 use crate::runtime;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Entry {
     pub location: String,
     pub size: Option<u64>,

@@ -7,6 +7,8 @@ pub(crate) mod http;
 mod immutable;
 mod listing;
 mod location;
+#[cfg(feature = "cluster")]
+mod share;
 mod stores;
 mod stream;
 mod transport;
@@ -25,6 +27,8 @@ pub(crate) use immutable::ImmutableFile;
 pub(crate) use listing::Entry;
 pub(crate) use location::Location;
 use object_store::{GetOptions, GetRange, ObjectStoreExt};
+#[cfg(feature = "cluster")]
+pub(crate) use share::FileShare;
 pub(crate) use stores::{StoreSettings, Stores};
 pub(crate) use transport::RemoteSigner;
 pub(crate) use vended::{Properties, Vended, aws_keys as vended_aws_keys};
@@ -68,6 +72,12 @@ impl Storage {
     /// Tells apart files that have the same location on different servers.
     pub fn endpoint(&self) -> &str {
         self.stores.endpoint()
+    }
+
+    /// The endpoint and the region.
+    #[cfg(feature = "cluster")]
+    pub fn server(&self) -> (Option<String>, Option<String>) {
+        (self.stores.settings.endpoint.clone(), self.stores.settings.region.clone())
     }
 
     pub async fn read(&self, location: &str) -> Result<Bytes> {

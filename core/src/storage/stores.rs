@@ -58,7 +58,7 @@ impl StoreSettings {
 
 #[derive(Debug)]
 pub(crate) struct Stores {
-    settings: StoreSettings,
+    pub(super) settings: StoreSettings,
     buckets: Mutex<HashMap<String, Store>>,
 }
 

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr_common::datum::apply;
 
-use super::{scalar, times};
+use super::scalar;
 use crate::error::ErrorKind;
 use crate::sql::ast::BinaryOperator;
 
@@ -70,20 +70,12 @@ impl ExprPlanner for Arithmetic {
 
 fn with_intervals(mut raw: RawBinaryExpr, operator: Operator, types: [DataType; 2]) -> PlannerResult<RawBinaryExpr> {
     use DataType::{Date32, Duration, Interval};
-    let scale = || {
-        scalar::function(
-            "scale",
-            2,
-            |_| scalar::nullable(times::INTERVAL),
-            |arrays, _, _| times::scale_interval(arrays),
-        )
-    };
     let (date, interval) = match (operator, &types) {
         (Operator::Multiply, [Interval(_) | Duration(_), count]) if count.is_integer() => {
-            return PlannerResult::Planned(scale().call(vec![raw.left, raw.right]));
+            return PlannerResult::Planned(scalar::scale().call(vec![raw.left, raw.right]));
         }
         (Operator::Multiply, [count, Interval(_) | Duration(_)]) if count.is_integer() => {
-            return PlannerResult::Planned(scale().call(vec![raw.right, raw.left]));
+            return PlannerResult::Planned(scalar::scale().call(vec![raw.right, raw.left]));
         }
         (Operator::Plus | Operator::Minus, [Date32, Interval(_) | Duration(_)]) => (&mut raw.left, &raw.right),
         (Operator::Plus, [Interval(_) | Duration(_), Date32]) => (&mut raw.right, &raw.left),
@@ -201,8 +193,11 @@ fn shift_right(value: &dyn Datum, bits: &dyn Datum) -> Result<ArrayRef, ArrowErr
 }
 
 pub(super) fn checked(operator: Operator, left: Expr, right: Expr) -> Expr {
-    ScalarUDF::from(Checked { operator, signature: Signature::user_defined(Volatility::Immutable) })
-        .call(vec![left, right])
+    checked_function(operator).call(vec![left, right])
+}
+
+pub(super) fn checked_function(operator: Operator) -> ScalarUDF {
+    Checked { operator, signature: Signature::user_defined(Volatility::Immutable) }.into()
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

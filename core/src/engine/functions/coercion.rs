@@ -1,20 +1,18 @@
 //! Rewrites that need types, applied before DataFusion's own coercion.
 
-use std::sync::Arc;
-
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::functions::datetime::expr_fn::to_local_time;
-use datafusion::logical_expr::expr::{Between, BinaryExpr, Cast, InList, TryCast};
+use datafusion::logical_expr::expr::{AggregateFunction, Between, BinaryExpr, Cast, InList, TryCast};
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, cast, lit};
 
 use super::arithmetic::{checked, reconcile_numbers};
-use super::scalar::{array_function, nullable, to_text, uuid_parser};
-use super::times;
+use super::scalar::{self, array_function, nullable, to_text, uuid_parser};
+
 use crate::error::ErrorKind;
 use crate::iceberg::types::{UTC, UUID_TYPE, is_uuid};
 
@@ -41,8 +39,7 @@ impl FunctionRewrite for Coercion {
             }
             Expr::BinaryExpr(BinaryExpr { left, op: And | Or, right }) if repeats_a_list_test(left, right) => {
                 // DataFusion merges the two lists without regard to NULL.
-                **right = array_function("apart", nullable(DataType::Boolean), |array| Ok(Arc::clone(array)))
-                    .call(vec![std::mem::take(right)]);
+                **right = scalar::apart().call(vec![std::mem::take(right)]);
                 return Ok(Transformed::yes(expr));
             }
             _ => return Ok(convert(&expr, schema)?.map_or(Transformed::no(expr), Transformed::yes)),
@@ -53,7 +50,7 @@ impl FunctionRewrite for Coercion {
         reconcile_numbers(&mut compared, &types);
         reconcile_others(&mut compared, &types);
         if types.iter().any(|own| matches!(own, DataType::Interval(_))) {
-            let span = array_function("span", nullable(times::SPAN), times::span);
+            let span = scalar::span();
             compared.into_iter().for_each(|side| *side = span.call(vec![std::mem::take(side)]));
         }
         Ok(Transformed::yes(expr))
@@ -92,11 +89,20 @@ fn convert(expr: &Expr, schema: &DFSchema) -> Result<Option<Expr>> {
                 .error("A number and a time cannot be cast to each other, since the unit is not known");
             return Err(error.hint("from_unixtime(seconds) and epoch(time) convert them.").into());
         }
+        Expr::AggregateFunction(call)
+            if ["min", "max"].contains(&call.func.name())
+                && call.params.args.iter().all(|value| type_of(value).is_floating()) =>
+        {
+            Some(Expr::AggregateFunction(AggregateFunction {
+                func: super::reals::Extreme::function(call.func.name() == "max"),
+                params: call.params.clone(),
+            }))
+        }
         Expr::ScalarFunction(call)
             if call.name() == "date_part"
                 && call.args.last().is_some_and(|last| matches!(type_of(last), DataType::Duration(_))) =>
         {
-            let interval = array_function("as_interval", nullable(times::INTERVAL), times::as_interval);
+            let interval = scalar::as_interval();
             Some(call.func.call(vec![call.args[0].clone(), interval.call(call.args[1..].to_vec())]))
         }
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::StringConcat, right })

@@ -34,6 +34,7 @@ pub(super) fn install(mut builder: SessionStateBuilder, time_zone: &str) -> Resu
     state.register_udaf(Arc::new(AggregateUDF::new_from_impl(sum::CheckedSum::default())))?;
     state.register_udaf(Arc::new(AggregateUDF::new_from_impl(reals::Mean::default())))?;
     state.register_udaf(Arc::new(AggregateUDF::new_from_impl(reals::Percentile::default())))?;
+    [true, false].into_iter().try_for_each(|is_max| state.register_udaf(reals::Extreme::function(is_max)).map(drop))?;
     let json = [
         json::json_as_text_udf(),
         json::json_contains_udf(),
@@ -49,4 +50,21 @@ pub(super) fn install(mut builder: SessionStateBuilder, time_zone: &str) -> Resu
         state.register_udf(function)?;
     }
     Ok(state)
+}
+
+/// A function that plans call, though no statement can name it.
+#[cfg(feature = "cluster")]
+pub(super) fn unlisted(name: &str) -> Option<datafusion::logical_expr::ScalarUDF> {
+    use datafusion::logical_expr::Operator::*;
+    let checked =
+        [Plus, Minus, Multiply, Divide, Modulo, BitwiseShiftLeft, BitwiseShiftRight].map(arithmetic::checked_function);
+    let others = [
+        scalar::apart(),
+        scalar::span(),
+        scalar::as_interval(),
+        scalar::scale(),
+        scalar::uuid_parser(true),
+        scalar::uuid_parser(false),
+    ];
+    checked.into_iter().chain(others).find(|function| function.name() == name)
 }

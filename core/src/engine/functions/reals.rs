@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
-use arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
+use arrow::array::{Array, ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, AsArray, Float64Array};
+use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type};
 use datafusion::common::utils::SingleRowListArrayBuilder;
 use datafusion::common::{ScalarValue, plan_err};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::average::Avg;
+use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
-use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, GroupsAccumulator, ReversedUDAF, Signature, Volatility};
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, ReversedUDAF, Signature, StatisticsArgs, Volatility,
+};
 use datafusion::physical_expr::expressions::Literal;
+use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 
 /// A moving sum or mean that never subtracts, so one huge value or a NaN spoils only its own windows.
 #[derive(Debug, Default)]
@@ -113,6 +117,74 @@ impl AggregateUDFImpl for Mean {
 
     fn reverse_expr(&self) -> ReversedUDAF {
         ReversedUDAF::Identical
+    }
+}
+
+/// `min` or `max` of floats. In a group, DataFusion's start from the largest finite number and let any NaN win or lose by its place.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Extreme {
+    stock: Arc<AggregateUDF>,
+    is_max: bool,
+}
+
+impl Extreme {
+    pub fn function(is_max: bool) -> Arc<AggregateUDF> {
+        Arc::new(AggregateUDF::new_from_impl(Self { stock: if is_max { max_udaf() } else { min_udaf() }, is_max }))
+    }
+
+    /// `ends` are the first and the last in the order that sorting has.
+    fn in_groups<T: ArrowPrimitiveType + Send>(&self, ends: [T::Native; 2]) -> Box<dyn GroupsAccumulator> {
+        let is_max = self.is_max;
+        let keep = move |best: &mut T::Native, value: T::Native| {
+            if value.is_gt(*best) == is_max {
+                *best = value
+            }
+        };
+        Box::new(
+            PrimitiveGroupsAccumulator::<T, _>::new(&T::DATA_TYPE, keep)
+                .with_starting_value(ends[usize::from(!is_max)]),
+        )
+    }
+}
+
+impl AggregateUDFImpl for Extreme {
+    fn name(&self) -> &str {
+        if self.is_max { "real_max" } else { "real_min" }
+    }
+
+    fn signature(&self) -> &Signature {
+        self.stock.signature()
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        self.stock.coerce_types(types)
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        self.stock.return_type(types)
+    }
+
+    fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        self.stock.accumulator(args)
+    }
+
+    fn value_from_stats(&self, args: &StatisticsArgs) -> Option<ScalarValue> {
+        self.stock.value_from_stats(args)
+    }
+
+    fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        self.stock.create_sliding_accumulator(args)
+    }
+
+    fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
+        matches!(args.return_type(), DataType::Float32 | DataType::Float64)
+    }
+
+    fn create_groups_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
+        Ok(match args.return_type() {
+            DataType::Float32 => self.in_groups::<Float32Type>([u32::MAX, u32::MAX >> 1].map(f32::from_bits)),
+            _ => self.in_groups::<Float64Type>([u64::MAX, u64::MAX >> 1].map(f64::from_bits)),
+        })
     }
 }
 

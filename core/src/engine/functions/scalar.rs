@@ -141,6 +141,23 @@ pub(super) fn all(time_zone: &str) -> Vec<ScalarUDF> {
     ]
 }
 
+/// Changes nothing, and keeps the optimiser from looking inside.
+pub(super) fn apart() -> ScalarUDF {
+    array_function("apart", nullable(DataType::Boolean), |array| Ok(Arc::clone(array)))
+}
+
+pub(super) fn span() -> ScalarUDF {
+    array_function("span", nullable(times::SPAN), times::span)
+}
+
+pub(super) fn as_interval() -> ScalarUDF {
+    array_function("as_interval", nullable(times::INTERVAL), times::as_interval)
+}
+
+pub(super) fn scale() -> ScalarUDF {
+    function("scale", 2, |_| nullable(times::INTERVAL), |arrays, _, _| times::scale_interval(arrays))
+}
+
 fn as_real(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     // Converting 128 bits takes several times as long as 64.
     if let &DataType::Decimal128(..=18, scale) = array.data_type() {

@@ -19,7 +19,16 @@ use datafusion::physical_plan::ExecutionPlan;
 use estimate::Estimator;
 pub(super) use subqueries::Subqueries;
 
-pub(super) async fn physical_plan(mut state: SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+pub(super) async fn physical_plan(state: SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+    physical_plan_with(state, plan, Ok).await
+}
+
+/// `adapt` gets the logical plan once it is optimised.
+pub(super) async fn physical_plan_with(
+    mut state: SessionState,
+    plan: &LogicalPlan,
+    adapt: fn(LogicalPlan) -> Result<LogicalPlan>,
+) -> Result<Arc<dyn ExecutionPlan>> {
     let mut plan = crate::remote::push_down(state.optimize(plan)?)?;
     // Without a size for every input, DataFusion's own choice of build sides stands.
     if let Some(estimator) = Estimator::for_joins_in(&plan).await? {
@@ -33,6 +42,6 @@ pub(super) async fn physical_plan(mut state: SessionState, plan: &LogicalPlan) -
             state.config_mut().options_mut().optimizer.join_reordering = false;
         }
     }
-    let plan = distincts::regroup(plan)?;
+    let plan = adapt(distincts::regroup(plan)?)?;
     input_order::keep(filter_routes::drop_strays(state.query_planner().create_physical_plan(&plan, &state).await?)?)
 }

@@ -163,7 +163,12 @@ impl TextFiles {
             let declared = declared.clone().map(|field| {
                 if options.structure.is_some() { field } else { Arc::new((*field).clone().with_name(name)) }
             });
-            setting.reading(name, shape, declared.as_ref(), true)
+            let stays_text = super::place_of(name, options.text_columns.iter().map(String::as_str)).is_some();
+            let as_text = || {
+                stays_text
+                    .then(|| Arc::new(arrow::datatypes::Field::new(name, arrow::datatypes::DataType::Utf8View, true)))
+            };
+            setting.reading(name, shape, declared.or_else(as_text).as_ref(), true)
         };
         let columns = options
             .declared_or(found.iter().map(|(name, _)| name.as_str()), inputs[0].format.is_json() || found.is_empty())?;

@@ -31,7 +31,7 @@ use crate::iceberg::read::BATCH_ROWS;
 
 #[derive(Debug)]
 pub(crate) struct ScanExec {
-    scan: Arc<Scan>,
+    pub(super) scan: Arc<Scan>,
     /// Filters that joins and top-N sorts tighten while the query runs.
     dynamic_filters: Vec<Arc<dyn PhysicalExpr>>,
     /// The column that a top-N sort above would like first.

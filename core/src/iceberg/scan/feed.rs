@@ -184,7 +184,8 @@ impl FeedPlan {
                 units.send(futures::future::ok(Unit::whole(file, vec![file_lease])).boxed()).ok();
                 continue;
             };
-            for index in self.row_groups(&file.selector, footer) {
+            let (part, parts) = file.selector.task.part;
+            for index in self.row_groups(&file.selector, footer).into_iter().filter(|index| index % parts == part) {
                 let columns = decoding(&file.location, || GroupColumns::locate(&file, Some((footer, index))))?;
                 let is_enough = columns.is_head;
                 let ranges =

@@ -12,6 +12,8 @@ mod packed;
 mod provider;
 mod prune;
 mod select;
+#[cfg(feature = "cluster")]
+mod sent;
 mod unit;
 
 use std::sync::Arc;
@@ -21,12 +23,15 @@ use datafusion::physical_expr::PhysicalExpr;
 pub(crate) use exec::ScanExec;
 pub(crate) use provider::{IcebergProvider, exact_pushdown};
 
+#[cfg(feature = "cluster")]
+pub(crate) use sent::SentTable;
+
 use super::manifest::ContentFile;
 use super::read::Wanted;
 use super::table::Table;
 
 /// Everything that planning decided.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Scan {
     table: Arc<Table>,
     /// The output columns, then those that only the filter needs.
@@ -47,6 +52,8 @@ struct FileTask {
     deletes: deletes::Applicable,
     /// The bounds prove that every row passes the filter.
     all_rows_match: bool,
+    /// Only the row groups whose number leaves the first when divided by the second.
+    part: (usize, usize),
 }
 
 impl FileTask {

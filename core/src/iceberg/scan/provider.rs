@@ -25,26 +25,41 @@ use crate::iceberg::types::{is_readable, query_field};
 
 #[derive(Debug)]
 pub(crate) struct IcebergProvider {
-    table: Arc<Table>,
-    snapshot_id: Option<i64>,
-    columns: Vec<Wanted>,
-    schema: SchemaRef,
-    uses_statistics: bool,
+    pub(super) table: Arc<Table>,
+    pub(super) snapshot_id: Option<i64>,
+    pub(super) columns: Vec<Wanted>,
+    pub(super) schema: SchemaRef,
+    pub(super) uses_statistics: bool,
     /// The paths of the only data files to read.
-    only: Option<HashSet<String>>,
+    pub(super) only: Option<HashSet<String>>,
 }
 
 impl IcebergProvider {
     pub fn new(table: Arc<Table>, as_of: &AsOf, uses_statistics: bool) -> Result<Self> {
         let (snapshot, fields) = table.resolve(as_of)?;
-        Ok(Self {
-            snapshot_id: snapshot.map(|snapshot| snapshot.snapshot_id),
+        Ok(Self::with_fields(
+            Arc::clone(&table),
+            snapshot.map(|snapshot| snapshot.snapshot_id),
+            fields,
+            uses_statistics,
+        ))
+    }
+
+    pub(super) fn with_fields(
+        table: Arc<Table>,
+        snapshot_id: Option<i64>,
+        fields: &[::iceberg::spec::NestedFieldRef],
+        uses_statistics: bool,
+    ) -> Self {
+        let schema = Arc::new(Schema::new(fields.iter().map(|field| query_field(field)).collect::<Vec<_>>()));
+        Self {
+            snapshot_id,
             columns: fields.iter().map(Wanted::new).collect(),
-            schema: Arc::new(Schema::new(fields.iter().map(|field| query_field(field)).collect::<Vec<_>>())),
+            schema,
             table,
             uses_statistics,
             only: None,
-        })
+        }
     }
 
     /// A snapshot and its parent, both with the snapshot's columns, and only the files that differ between them.
@@ -68,6 +83,23 @@ impl IcebergProvider {
             )
         };
         Ok((Self { only: unlike(&new, &old), ..after }, Self { only: unlike(&old, &new), ..before }))
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// Changes when its rows or columns do, and not when they are only compacted.
+    pub fn state(&self) -> u64 {
+        let metadata = &self.table.metadata;
+        let last_change =
+            metadata.ancestry().find(|snapshot| !snapshot.is_compaction()).map(|snapshot| snapshot.snapshot_id);
+        let snapshot = last_change.filter(|_| self.snapshot_id == metadata.current_snapshot_id).or(self.snapshot_id);
+        crate::naming::hash((
+            &metadata.uuid,
+            snapshot,
+            Vec::from_iter(self.columns.iter().map(|column| (column.field.to_string(), column.field.id))),
+        ))
     }
 
     pub fn reads_nothing(&self) -> bool {
@@ -163,7 +195,12 @@ impl IcebergProvider {
         let mut tasks: Vec<_> = files
             .into_iter()
             .zip(matching)
-            .map(|(file, all_rows_match)| FileTask { deletes: index.applicable(&file), file, all_rows_match })
+            .map(|(file, all_rows_match)| FileTask {
+                deletes: index.applicable(&file),
+                file,
+                all_rows_match,
+                part: (0, 1),
+            })
             .collect();
         // Oldest first, so that a preview starts where the table does.
         tasks.sort_by_key(|task| task.file.sequence_number);

@@ -181,7 +181,11 @@ impl Target {
             }
             None => {
                 let layout = LayoutIds::before(snapshot).map_or(Vec::new(), LayoutIds::updates);
-                Write::new(self.clone(), Mode::Replace(layout))?.commit(Vec::new()).await.map(drop)
+                let write = Write::new(self.clone(), Mode::Replace(layout))?;
+                if snapshot.summary_value(super::ledger::KEY).is_some() {
+                    write.record(super::ledger::KEY, super::ledger::empty_pointer()?);
+                }
+                write.commit(Vec::new()).await.map(drop)
             }
         }
     }

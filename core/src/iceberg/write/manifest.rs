@@ -22,7 +22,7 @@ pub(super) struct Partitioning {
     schema: SchemaRef,
     spec: PartitionSpec,
     /// A column for each partition field, and a spec of just those.
-    pub stand_in: (SchemaRef, Arc<PartitionSpec>),
+    stand_in: (SchemaRef, Arc<PartitionSpec>),
 }
 
 impl Partitioning {

@@ -1,6 +1,6 @@
 //! One new snapshot: its manifests, its summary, and the rules for moving it past other writers' commits.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -8,7 +8,7 @@ use ::iceberg::TableUpdate;
 use ::iceberg::io::FileIO;
 use ::iceberg::spec::{
     DataFile, FormatVersion, ManifestContentType, ManifestFile, ManifestList, ManifestListWriter, ManifestWriter,
-    Operation, Snapshot, SnapshotSummaryCollector, Summary, TableMetadata, UNASSIGNED_SEQUENCE_NUMBER,
+    Operation, PartitionSpec, Snapshot, SnapshotSummaryCollector, Summary, TableMetadata, UNASSIGNED_SEQUENCE_NUMBER,
 };
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -17,7 +17,7 @@ use uuid::Uuid;
 use super::commit::{Change, Target, move_main, updated};
 use super::layout::LayoutIds;
 use super::manifest::Partitioning;
-use super::strict_metadata;
+use super::{ledger, strict_metadata};
 use crate::catalog::TableId;
 use crate::error::{Error, ErrorKind, Result, decoding};
 use crate::iceberg::read::avro::AvroFile;
@@ -53,6 +53,8 @@ pub(crate) struct Write {
     manifests_written: AtomicUsize,
     written: Mutex<Vec<String>>,
     may_be_live: AtomicBool,
+    /// These go into both the snapshot's summary and the table's properties.
+    records: Mutex<HashMap<String, String>>,
 }
 
 /// A write whose data files and their manifest are in storage.
@@ -69,7 +71,7 @@ impl Write {
             metadata = Arc::new(updated(&metadata, updates)?);
         }
         let (high, low) = uuid.as_u64_pair();
-        let (manifests_written, written, may_be_live) = Default::default();
+        let (manifests_written, written, may_be_live, records) = Default::default();
         Ok(Self {
             target,
             mode,
@@ -79,6 +81,7 @@ impl Write {
             manifests_written,
             written,
             may_be_live,
+            records,
         })
     }
 
@@ -100,8 +103,21 @@ impl Write {
         self.new_location("data", format!("{}.parquet", Uuid::new_v4()))
     }
 
+    /// SeaweedFS takes few names in the metadata folder, and this is one.
+    pub(super) fn new_manifest_location(&self) -> String {
+        self.new_location("metadata", format!("{}-m{}.avro", self.uuid, self.manifests_written.fetch_add(1, Relaxed)))
+    }
+
+    pub fn record(&self, key: &str, value: String) {
+        self.records.lock().insert(key.into(), value);
+    }
+
     /// Removes what was written, unless it may be live.
     pub async fn abandon(&self) {
+        self.discard_all_but(&[]).await
+    }
+
+    pub async fn discard_all_but(&self, kept: &[DataFile]) {
         if self.may_be_live.load(Relaxed) {
             return;
         }
@@ -110,17 +126,20 @@ impl Write {
             Err(error) if error.kind != ErrorKind::Io => Err(error),
             _ => Ok(()),
         };
-        let files = std::mem::take(&mut *self.written.lock());
+        let kept: HashSet<_> = kept.iter().map(DataFile::file_path).collect();
+        let files: Vec<_> = self.written.lock().extract_if(.., |file| !kept.contains(file.as_str())).collect();
         futures::stream::iter(files).map(Ok).try_for_each_concurrent(REQUESTS_IN_FLIGHT, delete).await.ok();
     }
 
-    /// Returns the new snapshot's id. Appending no rows makes none.
+    /// Returns the new snapshot's id. An append with no rows and nothing to record makes none.
     pub async fn commit(&self, files: Vec<DataFile>) -> Result<Option<i64>> {
-        if files.is_empty() && matches!(self.mode, Mode::Append) {
+        if files.is_empty() && matches!(self.mode, Mode::Append) && self.records.lock().is_empty() {
             return Ok(None);
         }
         let partitioning = Partitioning::new(self.metadata.current_schema(), self.metadata.default_partition_spec())?;
-        let (schema, spec) = &partitioning.stand_in;
+        // Told of partitions, the collector writes out their values, and panics on a time before 1970.
+        let (schema, spec) = (self.metadata.current_schema(), &Arc::new(PartitionSpec::unpartition_spec()));
+        let partitions = files.iter().map(DataFile::partition).collect::<HashSet<_>>().len();
         let (mut added, mut manifest) = (SnapshotSummaryCollector::default(), None);
         files.iter().for_each(|file| added.add_file(file, Arc::clone(schema), Arc::clone(spec)));
         if !files.is_empty() {
@@ -129,7 +148,9 @@ impl Write {
             };
             manifest = Some(self.write_manifest(&partitioning, ManifestContentType::Data, add).await?);
         }
-        self.target.commit(&Ready { write: self, manifest, added: added.build() }).await?;
+        let mut added = added.build();
+        added.insert("changed-partition-count".into(), partitions.to_string());
+        self.target.commit(&Ready { write: self, manifest, added }).await?;
         Ok(Some(self.snapshot_id))
     }
 
@@ -139,8 +160,7 @@ impl Write {
         content: ManifestContentType,
         fill: impl FnOnce(&mut ManifestWriter) -> ::iceberg::Result<()>,
     ) -> Result<ManifestFile> {
-        let name = format!("{}-m{}.avro", self.uuid, self.manifests_written.fetch_add(1, Relaxed));
-        let location = self.new_location("metadata", name);
+        let location = self.new_manifest_location();
         let (manifest, bytes) =
             partitioning.write(&location, (self.snapshot_id, self.metadata.format_version(), content), fill).await?;
         self.table().storage.write(&location, bytes).await?;
@@ -177,6 +197,9 @@ impl Write {
             .find(|snapshot| Some(snapshot.snapshot_id) == first.current_snapshot_id || !snapshot.is_compaction());
         if is_replace && last_change.map(|snapshot| snapshot.snapshot_id) != first.current_snapshot_id {
             return stop("added or changed rows in");
+        }
+        if self.records.lock().contains_key(ledger::KEY) && ledger::pointer(first) != ledger::pointer(now) {
+            return stop("loaded files into");
         }
         let [old, new] = [first, now].map(|metadata| metadata.current_fields());
         let has_lost_columns = old.iter().any(|field| !new.iter().any(|other| other.id == field.id));
@@ -267,6 +290,9 @@ impl Change for Ready<'_> {
         writer.close().await?;
         base.storage.write(&location, memory.new_input(&location)?.read().await?).await?;
 
+        let records = write.records.lock().clone();
+        summary.additional_properties.extend(records.clone());
+        updates.extend((!records.is_empty()).then_some(TableUpdate::SetProperties { updates: records }));
         let snapshot = Snapshot::builder()
             .with_snapshot_id(id)
             .with_parent_snapshot_id(parent_id)

@@ -16,10 +16,10 @@ use http::HeaderValue;
 use tokio::sync::OnceCell;
 
 use super::cells::conformed;
-use super::server::{CONNECT_TIMEOUT, Outlet, Server, Stopper, streamed};
+use super::server::{CONNECT_TIMEOUT, Outlet, Server, streamed};
 use super::{Batches, Column, Database, Dialect};
 use crate::error::{Error, ErrorKind, Result, root_cause};
-use crate::runtime::{self, Meter};
+use crate::runtime::{self, Meter, Stopper};
 
 /// A service in the cloud may take this long to wake.
 const WAKING: Duration = Duration::from_secs(60);
@@ -91,7 +91,7 @@ impl Shared {
     async fn start(&self, sql: &str, id: &str, can_repeat: bool) -> Result<reqwest::Response> {
         let (started, mut pause) = (Instant::now(), Duration::from_millis(200));
         loop {
-            let request = self.request(sql, id).await?;
+            let (was_restricted, request) = (self.is_restricted.load(Relaxed), self.request(sql, id).await?);
             let (failure, patience) = match runtime::spawn(runtime::io(), async move { Ok(request.send().await) })
                 .await?
             {
@@ -120,10 +120,9 @@ impl Shared {
                     let (status, body) = (answer.status(), answer.bytes().await.unwrap_or_default());
                     match exception(&body) {
                         Some(words)
-                            if words.contains("Cannot modify")
-                                && words.contains("readonly")
-                                && !self.is_restricted.swap(true, Relaxed) =>
+                            if words.contains("Cannot modify") && words.contains("readonly") && !was_restricted =>
                         {
+                            self.is_restricted.store(true, Relaxed);
                             continue;
                         }
                         Some(words) => return Err(self.refusal(&words)),
@@ -217,9 +216,13 @@ impl Shared {
 /// Text comes as bytes, since ClickHouse does not check that it is UTF-8.
 fn typed(batch: &RecordBatch, schema: Option<&SchemaRef>) -> Result<RecordBatch> {
     let as_text = |leaf: &DataType| if *leaf == DataType::Binary { DataType::Utf8 } else { leaf.clone() };
-    let texts = Schema::new(Vec::from_iter(
-        batch.schema().fields().iter().map(|field| crate::iceberg::cast::with_leaves(field, &as_text)),
-    ));
+    let field = |(index, sent): (usize, &Arc<Field>)| {
+        let text = Field::clone(&crate::iceberg::cast::with_leaves(sent, &as_text));
+        schema
+            .and_then(|schema| schema.fields().get(index))
+            .map_or(text.clone(), |own: &Arc<Field>| text.with_name(own.name()))
+    };
+    let texts = Schema::new(Vec::from_iter(batch.schema_ref().fields().iter().enumerate().map(field)));
     let batch = conformed(batch.columns(), batch.num_rows(), &Arc::new(texts))
         .map_err(|error| error.hint("Select it with hex() or toValidUTF8() in clickhouse_query."))?;
     schema.map_or(Ok(batch.clone()), |schema| conformed(batch.columns(), batch.num_rows(), schema))
@@ -244,18 +247,25 @@ impl Database for ClickHouse {
         Dialect::ClickHouse
     }
 
-    async fn describe(&self, sql: &str, _: bool) -> Result<Vec<Column>> {
-        let schema =
-            Arc::new(Schema::new(["name", "type"].map(|name| Field::new(name, DataType::Utf8, true)).to_vec()));
+    async fn describe(&self, sql: &str) -> Result<Vec<Column>> {
+        self.describe_table(&format!("({sql}\n)")).await
+    }
+
+    /// Unlike `SELECT *`, this has the columns that the server computes.
+    async fn describe_table(&self, name: &str) -> Result<Vec<Column>> {
+        let schema = Arc::new(Schema::new(
+            ["name", "type", "default_type"].map(|name| Field::new(name, DataType::Utf8, true)).to_vec(),
+        ));
         let read = |outlet| {
-            Arc::clone(&self.0).read(format!("DESCRIBE ({sql}\n)"), Some(schema), true, Arc::default(), outlet)
+            Arc::clone(&self.0).read(format!("DESCRIBE TABLE {name}"), Some(schema), true, Arc::default(), outlet)
         };
         let batches: Vec<_> = streamed(read).try_collect().await?;
-        let pairs = batches
-            .iter()
-            .flat_map(|batch| batch.column(0).as_string::<i32>().iter().zip(batch.column(1).as_string::<i32>()));
-        Ok(pairs
-            .map(|(name, declared)| types::column(name.unwrap_or_default(), declared.unwrap_or_default()))
+        let rows = batches.iter().flat_map(|batch| {
+            (0..batch.num_rows()).map(|row| [0, 1, 2].map(|column| batch.column(column).as_string::<i32>().value(row)))
+        });
+        Ok(rows
+            .filter(|[.., kind]| *kind != "EPHEMERAL")
+            .map(|[name, declared, _]| types::column(name, declared))
             .collect())
     }
 

@@ -116,6 +116,9 @@ fn element(place: usize, part: &str, depth: usize) -> (Field, String) {
     };
     let (name, declared) = part.split_at(end.unwrap_or(0));
     let (field, sent) = mapped(declared.trim(), depth + 1);
-    let plain = name.trim_matches('`').replace("\\\\", "\\");
+    let quoted = name.strip_prefix('`').and_then(|rest| rest.strip_suffix('`'));
+    let plain = quoted.map_or(name.into(), |inner| {
+        Vec::from_iter(inner.split("\\\\").map(|part| part.replace("\\`", "`"))).join("\\")
+    });
     (field.with_name(if name.is_empty() { place.to_string() } else { plain }), format!("{name} {sent}").trim().into())
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
 use async_trait::async_trait;
 use futures::TryStreamExt;
+use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio_postgres::config::SslMode;
@@ -16,10 +17,10 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use self::values::Raw;
 use super::cells::Gatherer;
-use super::server::{CONNECT_TIMEOUT, Outlet, Server, Stopper, streamed};
+use super::server::{CONNECT_TIMEOUT, Outlet, Server, streamed};
 use super::{Batches, Column, Database, Dialect};
 use crate::error::{Error, ErrorKind, Result, root_cause};
-use crate::runtime::{self, Meter};
+use crate::runtime::{self, Meter, Stopper};
 
 const SAMPLED_ROWS: usize = 10_000;
 /// Leaves room for finer values than the sample has.
@@ -57,6 +58,7 @@ impl Shared {
         }
     }
 
+    #[expect(deprecated, reason = "every other connection uses ring too")]
     async fn tls(&self) -> Result<MakeRustlsConnect> {
         let load = async || {
             let mut roots = rustls::RootCertStore::empty();
@@ -102,6 +104,9 @@ impl Shared {
 
     async fn prepare(&self, client: &Client, sql: &str) -> Result<tokio_postgres::Statement> {
         let statement = client.prepare(sql).await.map_err(|error| self.explain(error))?;
+        if !statement.params().is_empty() {
+            return Err(super::has_parameters());
+        }
         if statement.columns().is_empty() {
             return Err(ErrorKind::ReadOnly
                 .error("A database connection is read-only, and runs only statements that give rows"));
@@ -109,20 +114,30 @@ impl Shared {
         Ok(statement)
     }
 
-    async fn describe(self: Arc<Self>, sql: String, is_table: bool) -> Result<Vec<Column>> {
+    async fn describe(self: Arc<Self>, sql: String) -> Result<Vec<Column>> {
         let client = self.begin().await?;
         let statement = self.prepare(&client, &sql).await?;
         let mut columns: Vec<_> = statement.columns().iter().map(values::column).collect();
-        let is_open =
-            |own: &tokio_postgres::Column| is_table && *own.type_() == Type::NUMERIC && own.type_modifier() < 0;
-        for (column, own) in columns.iter_mut().zip(statement.columns()).filter(|(_, own)| is_open(own)) {
-            // A `numeric` without a scale gets the one that its first values need.
-            let name = Dialect::Postgres.name(own.name());
-            let sample = format!(
-                "SELECT max(scale(n)), max(length(trunc(abs(n))::text)) FROM (SELECT {name} AS n FROM ({sql}) t LIMIT {SAMPLED_ROWS}) s"
+        // A `numeric` without a scale gets the one that its first values need.
+        let is_open = |own: &tokio_postgres::Column| *own.type_() == Type::NUMERIC && own.type_modifier() < 0;
+        let open: Vec<_> = (0..columns.len()).filter(|place| is_open(&statement.columns()[*place])).collect();
+        let figures = open.iter().map(|place| format!("max(scale(c{place})), max(length(trunc(abs(c{place}))::text))"));
+        let names = Vec::from_iter((0..columns.len()).map(|place| format!("c{place}"))).join(", ");
+        let sample = format!(
+            "SELECT {} FROM (SELECT * FROM ({sql}\n) t ({names}) LIMIT {SAMPLED_ROWS}) s",
+            Vec::from_iter(figures).join(", ")
+        );
+        let row = OptionFuture::from((!open.is_empty()).then(|| client.query_one(&sample, &[])))
+            .await
+            .transpose()
+            .map_err(|error| self.explain(error))?;
+        for (number, place) in open.into_iter().enumerate() {
+            let (column, [scale, whole]) = (
+                &mut columns[place],
+                [0, 1].map(|half| {
+                    row.as_ref().and_then(|row| row.try_get::<_, i32>(2 * number + half).ok()).unwrap_or(0)
+                }),
             );
-            let row = client.query_one(&sample, &[]).await.map_err(|error| self.explain(error))?;
-            let [scale, whole] = [0, 1].map(|place| row.try_get::<_, i32>(place).unwrap_or(0));
             let data_type = if scale + whole > 38 {
                 DataType::Utf8
             } else {
@@ -188,8 +203,8 @@ impl Database for Postgres {
         Dialect::Postgres
     }
 
-    async fn describe(&self, sql: &str, is_table: bool) -> Result<Vec<Column>> {
-        runtime::spawn(runtime::cpu(), Arc::clone(&self.0).describe(sql.into(), is_table)).await
+    async fn describe(&self, sql: &str) -> Result<Vec<Column>> {
+        runtime::spawn(runtime::cpu(), Arc::clone(&self.0).describe(sql.into())).await
     }
 
     async fn run(&self, sql: &str, schema: Option<SchemaRef>, meter: Arc<Meter>) -> Result<Batches> {

@@ -118,6 +118,7 @@ pub(super) fn push(cells: &mut Cells, sent: &Type, mut raw: &[u8]) -> Result<()>
         Cells::Integers(values) => values.append_value(match (sent, raw.try_get_int(raw.len().min(8))?) {
             (&Type::DATE, days) if days.abs() >= i32::MAX.into() => return unfit("an infinite date"),
             (&Type::DATE, days) => days + DAYS_TO_2000,
+            (&Type::TIME, 86_400_000_000..) => return unfit("the time 24:00"),
             (&Type::TIMESTAMP | &Type::TIMESTAMPTZ, i64::MIN | i64::MAX) => return unfit("an infinite time"),
             (&Type::TIMESTAMP | &Type::TIMESTAMPTZ, micros) => micros.saturating_add(DAYS_TO_2000 * 86_400_000_000),
             (_, number) => number,
