@@ -35,7 +35,9 @@ def layout(table):
     def named(fields):
         return [f"{field.transform}({table.schema().find_column_name(field.source_id)})" for field in fields]
 
-    return named(field for field in table.spec().fields if str(field.transform) != "void"), named(table.sort_order().fields)
+    return named(field for field in table.spec().fields if str(field.transform) != "void"), named(
+        table.sort_order().fields
+    )
 
 
 def data_files(table):

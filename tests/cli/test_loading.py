@@ -1,10 +1,7 @@
 """COPY INTO loads each file exactly once, whatever happens around it."""
 
-import functools
-import http.server
 import json
 import random
-import threading
 import time
 from decimal import Decimal
 from pathlib import Path
@@ -168,23 +165,16 @@ def test_another_spelling_of_a_path_is_the_same_file(place, inbox, tmp_path, spe
     assert held(place) == rows_of(1)
 
 
-def test_urls_that_differ_in_their_query_are_not_taken_for_one_file(place):
-    class Days(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            body = csv_of(int(self.path[-1])).encode()
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
+def test_what_would_make_the_record_untrue_is_refused(place, inbox):
+    inbox.add(1)
+    assert "cannot have a query" in place.error("COPY INTO @t FROM url('http://127.0.0.1:1/export.csv?day=1')")
+    assert "With a LIMIT" in place.error(f"COPY INTO @t FROM (FROM {inbox.pattern} LIMIT 1)")
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Days) as web:
-        threading.Thread(target=functools.partial(web.serve_forever, 0.01), daemon=True).start()
-        url = f"http://127.0.0.1:{web.server_port}/export.csv"
-        try:
-            place.run(";".join(f"COPY INTO @t FROM url('{url}?day={day}')" for day in (1, 2, 1)))
-        finally:
-            web.shutdown()
-    assert held(place) == rows_of(1, 2)
+
+def test_a_table_that_is_made_anew_and_empty_loads_everything_again(place, inbox):
+    inbox.add(1)
+    place.run(f"{inbox.copy}; CREATE OR REPLACE TABLE @t (id bigint, word string); {inbox.copy}")
+    assert held(place) == rows_of(1)
 
 
 def test_the_record_survives_compaction_and_expiry(place, inbox):
@@ -324,24 +314,14 @@ def test_columns_are_matched_by_name(place, inbox):
     assert held(place) == [(1, "a"), (2, "b"), (3, None)]
 
 
-def test_a_column_list_gives_the_same_rows_however_the_files_arrive(place, inbox):
-    apart, together = (f"COPY INTO @{name} (p, q) FROM {inbox.pattern}" for name in ("t", "together"))
-    inbox.write("1.csv", "a,b\n1,2\n")
-    place.run(f"CREATE TABLE @t (p int, q int); CREATE TABLE @together (p int, q int); {apart}")
-    inbox.write("2.csv", "b,a\n4,3\n")
-    place.run(f"{apart}; {together}")
-    assert held(place) == place.rows("together")
-
-
 @pytest.mark.parametrize(
     ("header", "form"),
     [
         ("code,price", "@t FROM {}"),
         ("Code,PRICE", "@t FROM {}"),
-        ("code,price", "@t (code, price) FROM {}"),
         ("code,price", "@t FROM (SELECT code, price FROM {})"),
     ],
-    ids=["plain", "other case", "column list", "select"],
+    ids=["plain", "other case", "select"],
 )
 def test_text_that_looks_like_a_number_stays_text(place, inbox, header, form):
     inbox.write("a.csv", f"{header}\n007,1.50\n12,1e3\n")

@@ -94,7 +94,6 @@ def test_no_spill_outlives_its_query(lake, stop):
 
 
 def open_files(process):
-    
 
     for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
         with suppress(FileNotFoundError):

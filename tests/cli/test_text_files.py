@@ -240,7 +240,9 @@ def test_a_late_value_is_read_as_an_early_one_would_be(lake, saved, early, late,
     assert lake.column(f"SELECT v FROM {saved(late_csv(early, late, delimiter))} WHERE n < 1 ORDER BY n") == expected
 
 
-@pytest.mark.parametrize(("late", "delimiter", "option"), [('"hi" she said', "\t", "quote"), ('"a\\"b"', ",", "escape")])
+@pytest.mark.parametrize(
+    ("late", "delimiter", "option"), [('"hi" she said', "\t", "quote"), ('"a\\"b"', ",", "escape")]
+)
 def test_a_late_change_of_quoting_is_refused_with_the_option_for_it(lake, saved, late, delimiter, option):
     message = lake.error(f"FROM {saved(late_csv('a', late, delimiter))} WHERE n < 0")
     assert f"line {EARLY_ROWS + 2} of" in message and f"{option} =>" in message

@@ -165,7 +165,6 @@ def test_each_transform_gives_the_partition_that_pyiceberg_would(lake, duck, tmp
 @pytest.mark.parametrize(
     ("column", "value", "field"),
     [
-        
         ("k", "CAST('NaN' AS double)", "k"),
         ("k", "CAST(-1.5 AS float)", "k"),
         ("k", "{'inner': 'a'}", "k.inner"),
@@ -201,7 +200,9 @@ def test_a_uuid_can_be_a_partition_field(lake, duck, field):
 
 
 def test_a_partition_value_beyond_its_type_is_refused(lake):
-    assert "too small" in lake.error("CREATE TABLE t PARTITIONED BY (truncate(10, k)) AS SELECT (-2147483648)::int AS k")
+    assert "too small" in lake.error(
+        "CREATE TABLE t PARTITIONED BY (truncate(10, k)) AS SELECT (-2147483648)::int AS k"
+    )
 
 
 def test_each_zero_keeps_its_sign_in_a_partition_column(lake):

@@ -16,6 +16,8 @@ pub struct ScheduledJob {
     pub is_view: bool,
     /// A load's statement, or a view's from its layout on.
     pub sql: String,
+    /// What a view's SQL calls the table's connection. Its author may have had another name for it.
+    pub own_connection: String,
     /// The connection and namespace in which short names are looked up.
     pub place: Vec<String>,
     pub time_zone: String,

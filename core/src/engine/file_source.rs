@@ -37,9 +37,28 @@ pub(super) fn call_of(factor: &TableFactor) -> Option<(String, Vec<FunctionArg>)
     }
 }
 
+/// One name for a file, however it was reached.
+fn identity(location: &str) -> Result<String> {
+    Ok(match Location::parse(location)? {
+        Location::Disk(path) => {
+            let folder = path.parent().map(std::fs::canonicalize).transpose()?.unwrap_or_default();
+            folder.join(path.file_name().unwrap_or_default()).to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
+        }
+        Location::Web(_) if Location::shown(location) != location => {
+            return Err(ErrorKind::Unsupported
+                .error("COPY INTO knows a file by its URL, which cannot have a query or a password")
+                .hint("INSERT INTO … FROM url(…) loads it, and keeps no record."));
+        }
+        _ => location.replacen("s3a://", "s3://", 1).replacen("s3n://", "s3://", 1),
+    })
+}
+
 fn only_call(query: &Query) -> Result<(String, Vec<FunctionArg>)> {
     let mut calls = Vec::new();
-    relations::each_table(&mut query.clone(), |factor| Ok(calls.extend(call_of(factor))))?;
+    relations::each_table(&mut query.clone(), |factor| {
+        calls.extend(call_of(factor));
+        Ok(())
+    })?;
     let [only] = &calls[..] else {
         return Err(ErrorKind::Invalid
             .error(format!("COPY INTO reads one path or pattern, and this has {}", calls.len()))
@@ -73,6 +92,9 @@ impl Planner {
                 Err(error) if files::is_no_match(&error) => {}
                 more => found.extend(more?.into_iter().filter(|(_, entry)| entry.size != Some(0))),
             }
+        }
+        for (_, entry) in &mut found {
+            entry.location = identity(&entry.location)?;
         }
         found.sort_by(|(_, a), (_, b)| a.location.cmp(&b.location));
         found.dedup_by(|(_, a), (_, b)| a.location == b.location);

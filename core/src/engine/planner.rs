@@ -105,6 +105,14 @@ impl Planner {
         }
     }
 
+    /// The definitions of the stored views that were read, sorted.
+    pub fn views_loaded(&self) -> std::collections::BTreeSet<String> {
+        let definition = |slot: &Arc<OnceCell<Option<Found>>>| {
+            if let Some(Some(Found::View(view))) = slot.get() { Some(view.to_string()) } else { None }
+        };
+        self.loaded.lock().values().filter_map(definition).collect()
+    }
+
     pub fn has_loaded(&self, name: &TableName) -> bool {
         self.loaded.lock().contains_key(name)
     }

@@ -11,34 +11,58 @@ use crate::engine::{Incoming, Planner, TableName};
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::FoundFile;
 use crate::iceberg::write::{Ledger, Mode, Target, Write};
-use crate::naming::place_of;
 use crate::quantity::counted;
-use crate::sql::ast::Ident;
-use crate::sql::{CreateTable, Load};
-use crate::storage::Location;
+use crate::sql::ast::{self, Expr, Ident, Query, SelectItem};
+use crate::sql::{CreateTable, Load, names};
 
 /// How often a load starts again because another one got there first.
 const MAX_ROUNDS: usize = 20;
 const MAX_FILES_NAMED: usize = 20;
 
-/// Without the password or query of a URL.
 fn path_of((_, entry): &FoundFile) -> String {
-    Location::shown(&entry.location)
+    entry.location.clone()
 }
 
 fn version_of((_, entry): &FoundFile) -> String {
     format!("{} {}", entry.size.unwrap_or(0), entry.version.as_deref().unwrap_or_default())
 }
 
+/// Whether the query hands on this column as it is, and does nothing else with it.
+fn passes_through(query: &Query, column: &str) -> bool {
+    let is_it = |expr: &Expr| {
+        match expr {
+            Expr::Identifier(name) => Some(name),
+            Expr::CompoundIdentifier(parts) => parts.last(),
+            _ => None,
+        }
+        .is_some_and(|name| name.value.eq_ignore_ascii_case(column))
+    };
+    let (mut uses, items) = (0, query.body.as_select().map_or(&[][..], |select| &select.projection));
+    let _ = ast::visit_expressions(query, |expr| {
+        uses += usize::from(is_it(expr));
+        std::ops::ControlFlow::<()>::Continue(())
+    });
+    items.iter().any(|item| match item {
+        SelectItem::Wildcard(_) => uses == 0,
+        SelectItem::UnnamedExpr(expr) => uses == 1 && is_it(expr),
+        _ => false,
+    })
+}
+
 /// Tries the files together. Where that fails for what a file holds, it tries fewer, down to each bad file alone.
 struct Sieve<'a> {
     waiting: Vec<&'a [FoundFile]>,
     bad: Vec<(String, Error)>,
+    total: usize,
 }
 
 impl<'a> Sieve<'a> {
     fn new(files: &'a [FoundFile]) -> Self {
-        Self { waiting: Vec::from_iter(Some(files).filter(|files| !files.is_empty())), bad: Vec::new() }
+        Self {
+            waiting: Vec::from_iter(Some(files).filter(|files| !files.is_empty())),
+            bad: Vec::new(),
+            total: files.len(),
+        }
     }
 
     /// The next files for which `attempt` works, with what it gave.
@@ -55,6 +79,14 @@ impl<'a> Sieve<'a> {
             let named = files.iter().position(|file| error.message.contains(&path_of(file)));
             if !(matches!(error.kind, Invalid | Corrupt | NotFound | Unsupported)
                 || (error.kind == Io && named.is_some()))
+            {
+                return Err(error);
+            }
+            // What no file has, or what no query may do, is the statement's fault.
+            if files.len() == self.total
+                && named.is_none()
+                && error.position.is_some()
+                && (matches!(error.kind, NotFound | Unsupported) || error.message.starts_with("There is no"))
             {
                 return Err(error);
             }
@@ -80,7 +112,7 @@ impl<'a> Sieve<'a> {
 impl Executor<'_> {
     pub async fn load(&self, load: Load) -> Result<Done> {
         let (planner, started) = (self.planner, LastRun::starting_now());
-        load.every_seconds.map(|_| super::schedule::refuse_keys("A scheduled load", &load.text)).transpose()?;
+        load.every_seconds.map(|_| self.check_schedulable("A scheduled load", &load.text)).transpose()?;
         let (found, mut rounds) = (planner.files_of(&load.query).await?, 1..MAX_ROUNDS);
         let (name, mut target) = match tables::target(planner, &load.name).await {
             // A table that was dropped does not come back by a schedule.
@@ -159,6 +191,10 @@ impl Executor<'_> {
             .filter(|_| !old.is_empty())
             .unwrap_or_default();
         let done = if loaded.is_empty() {
+            if ledger.is_old() && name.connection != crate::config::LOCAL {
+                ledger.record(std::iter::empty(), &write).await?;
+                planner.write(&write, None, None).await?;
+            }
             Done::saying(if found.is_empty() {
                 format!("No file to load into {name}: nothing matches")
             } else {
@@ -183,23 +219,21 @@ impl Executor<'_> {
         let fields = write.metadata.current_schema().as_struct().fields();
         // As a number, `1.50` would come back as other text.
         let texts = fields.iter().filter(|field| {
-            load.is_plain && load.columns.is_empty() && *field.field_type == Type::Primitive(PrimitiveType::String)
+            *field.field_type == Type::Primitive(PrimitiveType::String) && passes_through(&load.query, &field.name)
         });
         let incoming =
             Incoming { files: files.to_vec(), text_columns: texts.map(|field| field.name.clone()).collect() };
         let attempt = async |planner: &Planner| {
             let rows = planner.plan((*load.query).clone()).await?;
             let given: Vec<_> = rows.schema().fields().iter().map(|field| Ident::new(field.name())).collect();
-            let is_in_place = |(place, name): (usize, &Ident)| {
-                place_of(&name.value, fields.iter().map(|field| field.name.as_str())).is_none_or(|found| found == place)
-            };
-            let columns = match &load.columns[..] {
-                [] if !load.is_plain && given.len() == fields.len() && given.iter().enumerate().all(is_in_place) => {
-                    None
-                }
-                [] => Some(&given[..]),
-                listed => Some(listed),
-            };
+            // A computed column that has no name goes by its place, if all the others are in theirs.
+            let is_unnamed = |name: &Ident| names::usable(&name.value).is_some() && !load.is_plain;
+            let is_in_place = given.len() == fields.len()
+                && given
+                    .iter()
+                    .zip(fields)
+                    .all(|(name, field)| is_unnamed(name) || name.value.eq_ignore_ascii_case(&field.name));
+            let columns = Some(&given[..]).filter(|_| !is_in_place);
             planner.write_rows(write, rows, columns).await
         };
         let guessing = self.planner.for_files(incoming.clone(), false)?;

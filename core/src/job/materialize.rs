@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 use serde::{Deserialize, Serialize};
 
 use super::execute::{Done, Executor};
-use super::{schedule, tables};
+use super::tables;
 use crate::config::{Jobs, LastRun, ScheduledJob, Stored};
 use crate::engine::{Found, Planner, TableName};
 use crate::error::{ErrorKind, Result};
@@ -56,6 +56,7 @@ impl ViewDefinition {
         ScheduledJob {
             table: table.parts(),
             is_view: true,
+            own_connection: self.connection.clone(),
             sql,
             place,
             time_zone,
@@ -67,7 +68,9 @@ impl ViewDefinition {
     /// Whether `job` is what this user switched on.
     pub fn is_run_by(&self, job: &ScheduledJob) -> bool {
         let own = self.job(&job.table_name());
-        job.is_view && (&own.sql, &own.place, &own.time_zone) == (&job.sql, &job.place, &job.time_zone)
+        job.is_view
+            && (&own.sql, &own.own_connection, &own.place, &own.time_zone)
+                == (&job.sql, &job.own_connection, &job.place, &job.time_zone)
     }
 
     fn statement(&self, table: &TableName) -> Result<CreateTable> {
@@ -77,7 +80,7 @@ impl ViewDefinition {
         };
         let mut create = CreateTable {
             name: table.idents(),
-            view: Some(Materialized { is_refresh: true, ..Materialized::default() }),
+            view: Some(Materialized { is_refresh: true, text: self.sql.clone(), ..Materialized::default() }),
             ..(**create).clone()
         };
         let rename = |factor: &mut TableFactor| {
@@ -90,8 +93,13 @@ impl ViewDefinition {
 }
 
 /// Changes whenever the query's rows may have. `None` where that cannot be told: for a database, a URL, `now()` or `random()`.
-pub(super) fn sources_of(rows: &LogicalPlan, own: Option<&Table>) -> Result<Option<String>> {
-    let (mut states, mut reads_itself) = (vec![Some(crate::naming::hash(rows.display_indent().to_string()))], false);
+pub(super) fn sources_of(
+    planner: &Planner,
+    sql: &str,
+    rows: &LogicalPlan,
+    own: Option<&Table>,
+) -> Result<Option<String>> {
+    let (mut states, mut reads_itself) = (vec![Some(crate::naming::hash((sql, planner.views_loaded())))], false);
     rows.apply_with_subqueries(|plan| {
         if let LogicalPlan::TableScan(scan) = plan {
             let provider = source_as_provider(&scan.source)?;
@@ -114,7 +122,12 @@ pub(super) fn sources_of(rows: &LogicalPlan, own: Option<&Table>) -> Result<Opti
 /// Whether the table holds what the last refresh gave, and that read these sources.
 pub(super) fn is_fresh(Table { metadata, .. }: &Table, sources: &str) -> bool {
     let recorded = match metadata.ancestry().find(|snapshot| !snapshot.is_compaction()) {
-        Some(snapshot) => snapshot.summary_value(SOURCES),
+        Some(snapshot) => snapshot.summary_value(SOURCES).filter(|_| {
+            snapshot
+                .schema_id
+                .and_then(|id| metadata.schemas.get(&id))
+                .is_none_or(|then| then == metadata.current_fields())
+        }),
         None => metadata.current_snapshot().and(metadata.properties.get(SOURCES).cloned()),
     };
     recorded.as_deref() == Some(sources)
@@ -146,7 +159,7 @@ pub(crate) async fn is_stale(planner: &Planner, job: &ScheduledJob) -> Result<bo
     }
     let rows = tables::rows_and_columns(planner, &definition.statement(&name)?).await?.0;
     Ok(rows
-        .map(|rows| sources_of(&rows, Some(&table)))
+        .map(|rows| sources_of(planner, &definition.sql, &rows, Some(&table)))
         .transpose()?
         .flatten()
         .is_some_and(|sources| !is_fresh(&table, &sources)))
@@ -155,7 +168,7 @@ pub(crate) async fn is_stale(planner: &Planner, job: &ScheduledJob) -> Result<bo
 impl Executor<'_> {
     pub async fn create_materialized(&self, mut create: CreateTable, view: Materialized) -> Result<Done> {
         let (planner, started) = (self.planner, LastRun::starting_now());
-        schedule::refuse_keys("A view", &view.text)?;
+        self.check_schedulable("A view", &view.text)?;
         let name = match tables::existing(planner, &create.name).await? {
             Some((name, _)) => name,
             None => planner.new_table_name(&create.name).await?.1,

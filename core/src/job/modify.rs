@@ -72,7 +72,7 @@ impl Executor<'_> {
         }
         for table in &names {
             catalog.drop_table(&table.id).await?;
-            self.forget_jobs(|job| job.table != table.parts())?;
+            self.forget_jobs(|job| job.table != table.parts());
         }
         catalog.drop_namespace(&namespace).await?;
         Ok(Done::changing(attached.name, format!("Dropped namespace {place}")))
@@ -116,7 +116,7 @@ impl Executor<'_> {
         self.ask_to_drop(&table, deletes_files).await?;
         planner.begin_commit()?;
         catalog.drop_table(&table.id).await?;
-        self.forget_jobs(|job| job.table != table.parts())?;
+        self.forget_jobs(|job| job.table != table.parts());
         let message = format!(
             "Dropped {table}{}",
             if deletes_files { " and deleted its files" } else { " and asked the catalog to keep its files" }

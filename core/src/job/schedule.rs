@@ -124,6 +124,7 @@ impl Executor<'_> {
         let (session, folder) = (&self.planner.session, std::env::current_dir()?);
         let (table, place, time_zone) = (table.parts(), session.place.parts(), session.time_zone.clone());
         let job = ScheduledJob {
+            own_connection: table[0].clone(),
             table,
             is_view,
             sql,
@@ -137,12 +138,22 @@ impl Executor<'_> {
         Jobs::update(&self.planner.engine.home, |jobs| Ok(jobs.put(job)))
     }
 
-    pub(super) fn forget_jobs(&self, is_wanted: impl Fn(&ScheduledJob) -> bool) -> Result<()> {
-        let home = &self.planner.engine.home;
-        if Jobs::load(home)?.all.iter().all(&is_wanted) {
-            return Ok(());
+    /// Before anything is written.
+    pub(super) fn check_schedulable(&self, what: &str, sql: &str) -> Result<()> {
+        refuse_keys(what, sql).and(Jobs::load(&self.planner.engine.home).map(drop))
+    }
+
+    /// It follows a commit, so it does not fail the statement.
+    pub(super) fn forget_jobs(&self, is_wanted: impl Fn(&ScheduledJob) -> bool) {
+        let (home, retain) = (&self.planner.engine.home, |jobs: &mut Jobs| {
+            jobs.all.retain(&is_wanted);
+            Ok(())
+        });
+        if Jobs::load(home).is_ok_and(|jobs| !jobs.all.iter().all(&is_wanted))
+            && let Err(error) = Jobs::update(home, retain)
+        {
+            self.planner.meter.note(format!("Its jobs were not removed: {error}"));
         }
-        Jobs::update(home, |jobs| Ok(jobs.all.retain(is_wanted)))
     }
 
     pub(super) fn change_job(&self, id: u64, verb: JobVerb) -> Result<Done> {
@@ -190,9 +201,13 @@ impl Runner {
                 None => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
             }
         };
-        // The job may be dropped while it runs.
+        // It may have been changed or dropped during the wait, and may be dropped while it runs.
+        let job = Jobs::load(&home)?.get(id)?.clone();
         let note = |run: LastRun| {
-            Jobs::update(&home, |jobs| Ok(jobs.get(id).into_iter().for_each(|job| job.last_run = Some(run.clone()))))
+            Jobs::update(&home, |jobs| {
+                jobs.get(id).map(|job| job.last_run = Some(run)).ok();
+                Ok(())
+            })
         };
         let (started, session) = (LastRun::starting_now(), Session { cluster: self.cluster.clone(), ..job.session() });
         note(started.clone())?;

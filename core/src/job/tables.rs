@@ -12,7 +12,7 @@ use super::{materialize, not_a_table};
 use crate::catalog::Rules;
 use crate::engine::{Found, Planner, TableName, Temporary};
 use crate::error::{Error, ErrorKind, Result};
-use crate::iceberg::write::{ColumnChange, Layout, Mode, Target, strict_metadata};
+use crate::iceberg::write::{ColumnChange, Layout, Ledger, Mode, Target, strict_metadata};
 use crate::naming::unique;
 use crate::results::plain_schema;
 use crate::sql::ast::{Expr, Ident, Query, SetExpr, Value};
@@ -148,13 +148,20 @@ impl Executor<'_> {
             layout_of(planner, create, &columns, old.as_ref().map_or(&name, |(name, _)| name), catalog.rules())?;
         let with_rows = || if create.query.is_some() { format!(" with {}", self.rows_done()) } else { String::new() };
         let own = old.as_ref().map(|(_, target)| &*target.table);
-        let sources =
-            create.view.as_ref().and(rows.as_ref()).map(|rows| materialize::sources_of(rows, own)).transpose()?;
+        let sources = create
+            .view
+            .as_ref()
+            .zip(rows.as_ref())
+            .map(|(view, rows)| materialize::sources_of(planner, &view.text, rows, own))
+            .transpose()?;
         let fill = async |target: &Target, mode| {
             let write = planner.begin_write(target, mode)?;
             sources
                 .iter()
                 .for_each(|sources| write.record(materialize::SOURCES, sources.clone().unwrap_or("unknown".into())));
+            if rows.is_none() {
+                Ledger::clear(&write)?;
+            }
             planner.write(&write, rows, None).await
         };
         if let Some((name, target)) = old {
@@ -166,7 +173,7 @@ impl Executor<'_> {
             updates.extend(materialize::forgetting(&target.table).filter(|_| create.view.is_none()));
             let undo = undo_of(&name, fill(&target, Mode::Replace(updates)).await?);
             if create.view.is_none() {
-                self.forget_jobs(|job| !(job.is_view && job.table == name.parts()))?;
+                self.forget_jobs(|job| !(job.is_view && job.table == name.parts()));
             }
             let verb = if is_refresh { "Refreshed" } else { "Replaced" };
             return Ok(Done { undo, ..Done::changing(attached.name, format!("{verb} {name}{}", with_rows())) });

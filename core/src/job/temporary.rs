@@ -66,13 +66,20 @@ impl Executor<'_> {
             name => name?,
         };
         let (rows, columns) = rows_and_columns(self.planner, &create).await?;
-        let rows = rows.map(|rows| self.fit_temporary(rows, &columns, None)).transpose()?;
+        let rows = futures::future::OptionFuture::from(rows.map(|rows| self.fit_temporary(rows, &columns, None)))
+            .await
+            .transpose()?;
         self.fill_temporary(&name, &columns, None, rows).await?;
         Ok(Done::saying(format!("Created the temporary table {name} with {}", self.rows_done())))
     }
 
-    fn fit_temporary(&self, rows: LogicalPlan, fields: &Fields, columns: Option<&[Ident]>) -> Result<LogicalPlan> {
-        self.planner.fit_columns(rows, fields, columns, |_| Ok(ScalarValue::Null))
+    async fn fit_temporary(
+        &self,
+        rows: LogicalPlan,
+        fields: &Fields,
+        columns: Option<&[Ident]>,
+    ) -> Result<LogicalPlan> {
+        self.planner.fit_columns(self.planner.on_cluster(rows).await?, fields, columns, |_| Ok(ScalarValue::Null))
     }
 
     pub(super) async fn insert_temporary(
@@ -89,7 +96,7 @@ impl Executor<'_> {
             &name,
             &fields,
             Some(existing).filter(|_| !overwrites),
-            Some(self.fit_temporary(rows, &fields, columns)?),
+            Some(self.fit_temporary(rows, &fields, columns).await?),
         )
         .await?;
         Ok(Done::saying(self.inserted(&name, overwrites)))

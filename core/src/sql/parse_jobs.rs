@@ -34,17 +34,18 @@ impl Reader {
     /// What follows `COPY INTO`.
     pub fn load(&mut self) -> Result<Load> {
         let name = self.name()?;
-        let columns =
-            if self.is_at_bracket() { self.list(|reader| Ok(reader.parser.parse_identifier()?))? } else { Vec::new() };
         self.parser.expect_keyword(FROM)?;
         let is_plain = !self.is_at_query(0);
-        let query = match is_plain {
-            true => self.all_of_table()?,
-            false => self.query()?,
-        };
-
+        let is_bracketed = self.parser.consume_token(&Token::LParen);
+        let query = if is_plain { self.all_of_table()? } else { self.query()? };
+        is_bracketed.then(|| self.parser.expect_token(&Token::RParen)).transpose()?;
+        if query.limit_clause.is_some() || query.fetch.is_some() {
+            return Err(
+                ErrorKind::Invalid.error("With a LIMIT, files would count as loaded although their rows were not")
+            );
+        }
         self.text_end = Some(self.parser.get_current_token().span.end);
-        Ok(Load { name, columns, query, is_plain, every_seconds: self.schedule()?, text: String::new() })
+        Ok(Load { name, query, is_plain, every_seconds: self.schedule()?, text: String::new() })
     }
 
     /// What follows `CREATE MATERIALIZED VIEW`.

@@ -99,7 +99,6 @@ pub(crate) struct Materialized {
 #[derive(Clone, Debug)]
 pub(crate) struct Load {
     pub name: Name,
-    pub columns: Vec<Ident>,
     pub query: Box<Query>,
     /// Whether the files were named alone, with no query around them.
     pub is_plain: bool,

@@ -22,7 +22,7 @@ pub(super) fn complete_from_first(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSp
         AfterFrom(usize),
         Settled,
     }
-    let mut levels = vec![if tokens.first().is_some_and(|first| is_word(first, "SHOW")) {
+    let mut levels = vec![if tokens.first().is_some_and(|first| is_word(first, "SHOW") || is_word(first, "COPY")) {
         Level::Settled
     } else {
         Level::BeforeQuery

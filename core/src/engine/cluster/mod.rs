@@ -44,7 +44,7 @@ pub enum ClusterRole {
 
 impl Planner {
     /// A plan that takes the rows of `plan` from the session's cluster, if it has one.
-    pub(super) async fn on_cluster(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+    pub async fn on_cluster(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         match &self.session.cluster {
             Some(url) => Box::pin(plan::distributed(self, url, plan)).await,
             None => Ok(plan),

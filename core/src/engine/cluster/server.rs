@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use ballista_core::JobId;
 use ballista_core::error::BallistaError;
+use ballista_core::serde::protobuf::ShuffleWritePartition;
 use ballista_executor::execution_engine::{DefaultExecutionEngine, ExecutionEngine, QueryStageExecutor};
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
 use datafusion::execution::config::SessionConfig;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::execution_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
+use datafusion::physical_plan::metrics::MetricsSet;
 
 use super::ClusterRole;
 use super::codec::{Codec, MAX_MESSAGE_BYTES};
@@ -149,6 +151,42 @@ impl ExecutionEngine for Supervisor {
             .map(|input| planner.supervised(Arc::clone(input)))
             .collect::<Result<_, _>>()?;
         let writer = writer.replace_children(inputs, ReplaceChildrenOptions::new(ChildrenPropertiesMode::Keep))?;
-        self.stock.create_query_stage_exec(job, stage, task, partitions, writer, folder, config)
+        Ok(Arc::new(Stage(self.stock.create_query_stage_exec(job, stage, task, partitions, writer, folder, config)?)))
+    }
+}
+
+/// By this error the scheduler knows that an executor is gone, and runs its stages again. Our operators keep only the text.
+fn lost_input(message: &str) -> Option<BallistaError> {
+    let pattern =
+        regex::Regex::new(r"(?s)from Executor (\S+), map_stage (\d+), map_partition (\d+), error desc: (.*)").ok()?;
+    let [executor, stage, partition, reason] = pattern.captures(message)?.extract().1;
+    Some(BallistaError::FetchFailed(executor.into(), stage.parse().ok()?, partition.parse().ok()?, reason.into()))
+}
+
+/// Words its errors as a local query would, for [`failure`] to find.
+#[derive(Debug)]
+struct Stage(Arc<dyn QueryStageExecutor>);
+
+impl std::fmt::Display for Stage {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[async_trait::async_trait]
+impl QueryStageExecutor for Stage {
+    async fn execute_query_stage(
+        &self,
+        task: usize,
+        context: Arc<TaskContext>,
+    ) -> datafusion::error::Result<Vec<ShuffleWritePartition>> {
+        self.0.execute_query_stage(task, context).await.map_err(|error| {
+            let error = Error::from(error);
+            lost_input(&error.message).map_or(error.into(), BallistaError::into_datafusion)
+        })
+    }
+
+    fn collect_plan_metrics(&self) -> Vec<MetricsSet> {
+        self.0.collect_plan_metrics()
     }
 }

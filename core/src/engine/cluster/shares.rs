@@ -39,8 +39,9 @@ use crate::storage::{Entry, FileShare, Location, Storage, StoreSettings, Stores}
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// A share is not made smaller than this, since each costs a task.
+/// A share has this much or this many, since each costs a task.
 const MIN_SHARE_BYTES: u64 = 1 << 20;
+const MIN_SHARE_FILES: usize = 4;
 /// Below this a file has too few row groups to be split.
 const MIN_PART_BYTES: u64 = 16 << 20;
 
@@ -201,7 +202,7 @@ impl TableProvider for Shared {
 /// Largest first, each to the share that has least so far. There is always one.
 fn dealt(mut files: Vec<(String, u64, bool)>, partitions: usize) -> Vec<Vec<FileShare>> {
     let total: u64 = files.iter().map(|(_, size, _)| size).sum();
-    let count = (total.div_ceil(MIN_SHARE_BYTES) as usize).clamp(1, partitions);
+    let count = (total.div_ceil(MIN_SHARE_BYTES) as usize).max(files.len() / MIN_SHARE_FILES).clamp(1, partitions);
     let (mut shares, part_bytes) = (vec![(0, Vec::new()); count], (total / count as u64).max(MIN_PART_BYTES));
     files.sort_by_key(|(_, size, _)| std::cmp::Reverse(*size));
     // A table may list one file twice, and naming it reads both.

@@ -131,7 +131,7 @@ impl Target {
         }
         let undone = metadata.ancestry().take_while(|snapshot| snapshot.snapshot_id != id);
         let mut updates = undone.filter_map(LayoutIds::before).last().map_or(Vec::new(), LayoutIds::updates);
-        updates.push(move_main(&self.table, id));
+        updates.extend([move_main(&self.table, id)].into_iter().chain(super::ledger::catching_up(metadata, Some(id))));
         updated(&*strict_metadata(&self.table)?, &updates)?;
         let still_fits = |now: &Table| now.metadata.current_snapshot_id == metadata.current_snapshot_id;
         // Someone may have built on the rollback already.
@@ -182,9 +182,7 @@ impl Target {
             None => {
                 let layout = LayoutIds::before(snapshot).map_or(Vec::new(), LayoutIds::updates);
                 let write = Write::new(self.clone(), Mode::Replace(layout))?;
-                if snapshot.summary_value(super::ledger::KEY).is_some() {
-                    write.record(super::ledger::KEY, super::ledger::empty_pointer()?);
-                }
+                super::Ledger::clear(&write)?;
                 write.commit(Vec::new()).await.map(drop)
             }
         }

@@ -291,6 +291,7 @@ impl Change for Ready<'_> {
         base.storage.write(&location, memory.new_input(&location)?.read().await?).await?;
 
         let records = write.records.lock().clone();
+        updates.extend(ledger::catching_up(&base.metadata, parent_id).filter(|_| !records.contains_key(ledger::KEY)));
         summary.additional_properties.extend(records.clone());
         updates.extend((!records.is_empty()).then_some(TableUpdate::SetProperties { updates: records }));
         let snapshot = Snapshot::builder()
