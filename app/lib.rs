@@ -2,6 +2,7 @@
 
 pub mod cli;
 mod command;
+mod log_file;
 mod mcp;
 mod state;
 mod views;

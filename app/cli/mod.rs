@@ -13,9 +13,18 @@ use clap::{CommandFactory, Parser, Subcommand};
 use lakelens_core::quantity::{bytes, parse_bytes};
 use lakelens_core::{Home, Lakelens};
 
+const EXAMPLES: &str = "Examples:
+  lakelens orders.csv
+  lakelens query 'SELECT region, sum(units) FROM local.retail.purchases GROUP BY ALL'
+  lakelens query --format parquet -f report.sql > report.parquet
+  lakelens connection add lake --kind seaweedfs --uri http://127.0.0.1:8181 \\
+      --warehouse s3://analytics --s3-endpoint http://127.0.0.1:8333 --writable
+  lakelens mcp --allow-write local.findings
+  lakelens completions bash > ~/.local/share/bash-completion/completions/lakelens";
+
 /// Explore Iceberg lakehouses. With no command, opens the window.
 #[derive(Parser)]
-#[command(name = "lakelens", version, args_conflicts_with_subcommands = true)]
+#[command(name = "lakelens", version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
@@ -63,6 +72,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
+    Home::locate().iter().for_each(crate::log_file::start);
     let outcome = match arguments.command {
         None => crate::window::run(arguments.files, arguments.memory_limit),
         Some(Command::Query(arguments)) => query::run(arguments),

@@ -1,9 +1,11 @@
 //! Opens the native window.
 
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, bail};
 use eframe::wgpu::DeviceType;
 use lakelens_core::{Home, Workspace};
 
@@ -23,7 +25,9 @@ pub(crate) fn run(files: Vec<PathBuf>, memory_limit: Option<usize>) -> anyhow::R
         .with_inner_size([width.unwrap_or(1360.0), height.unwrap_or(820.0)])
         .with_min_inner_size([900.0, 540.0])
         .with_icon(eframe::icon_data::from_png_bytes(include_bytes!("../../assets/icon.png"))?);
+    let has_opened = Cell::new(false);
     let create = |creation: &eframe::CreationContext| {
+        has_opened.set(true);
         let mut window = Window::new(&creation.egui_ctx, home, memory_limit, files)?;
         // Without a graphics card, each frame takes the cores away from the query.
         if creation
@@ -37,6 +41,16 @@ pub(crate) fn run(files: Vec<PathBuf>, memory_limit: Option<usize>) -> anyhow::R
         Ok(Box::new(window) as _)
     };
     let options = eframe::NativeOptions { viewport, dithering: false, ..Default::default() };
-    eframe::run_native("Lakelens", options, Box::new(create))
-        .map_err(|error| anyhow!("Cannot open the window: {error}\n`lakelens query` works without one."))
+    // A library that cannot be loaded is a panic in some crates, and an error in others.
+    let run = AssertUnwindSafe(|| eframe::run_native("Lakelens", options, Box::new(create)));
+    let reason = match catch_unwind(run) {
+        Ok(Ok(())) => return Ok(()),
+        Ok(Err(eframe::Error::AppCreation(error))) => bail!("Cannot open the window: {error}"),
+        Err(panic) if has_opened.get() => resume_unwind(panic),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "the window system could not be set up".into(),
+    };
+    log::error!("Cannot open the window: {reason}");
+    let advice = super::libraries::advice().map(|advice| advice + "\n").unwrap_or_default();
+    bail!("Cannot open the window: {reason}\n{advice}`lakelens query` works without one.")
 }

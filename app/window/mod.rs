@@ -2,6 +2,7 @@
 
 mod commands;
 mod launch;
+mod libraries;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -7,6 +7,8 @@ mod error;
 mod export;
 mod facade;
 mod files;
+#[cfg(test)]
+mod fuzz;
 mod iceberg;
 mod job;
 mod naming;

@@ -14,7 +14,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from bench import engines, files, memory, scale, window, write
+from bench import cluster, databases, engines, files, interfaces, memory, scale, window, write
 from bench.engines import Answer, Rows, Setting
 from bench.workloads import WORKLOADS, Workload
 from support import oracles, seaweedfs
@@ -116,8 +116,10 @@ def main(chosen: list[str]) -> int:
         "formats": files.report_formats,
         "memory": memory.report,
         "window": window.report,
+        "databases": databases.report,
+        "interfaces": interfaces.report,
     }
-    if unknown := set(chosen) - {*on_disk, "write", *(workload.name for workload in WORKLOADS)}:
+    if unknown := set(chosen) - {*on_disk, "write", "cluster", *(workload.name for workload in WORKLOADS)}:
         raise SystemExit(f"No such workload: {', '.join(unknown)}")
     data = seaweedfs.cache_folder() / "benchmark-data"
     data.mkdir(parents=True, exist_ok=True)
@@ -133,9 +135,13 @@ def main(chosen: list[str]) -> int:
             with delayed(server, workload.delay_ms) as distant:
                 setting = Setting(distant, workload.name, tables, [*cold.values(), *warm.values()])
                 is_right &= report(workload, list(cold), measure(setting, len(cold)))
+        tpch = next(workload for workload in WORKLOADS if workload.name == "tpch")
         if "write" in chosen or not chosen:
-            prepare(server, next(workload for workload in WORKLOADS if workload.name == "tpch"), data)
+            prepare(server, tpch, data)
             is_right &= write.report(server, data)
+        if "cluster" in chosen or not chosen:
+            setting = Setting(server, tpch.name, prepare(server, tpch, data), list(tpch.queries(0).values()))
+            is_right &= cluster.report(setting, data, same_rows)
     return 0 if is_right else 1
 
 

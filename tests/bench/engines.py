@@ -52,11 +52,11 @@ def connect(home: Path, server: SeaweedFs) -> None:
     run(home, "connection", "add", "lake", "--kind=seaweedfs", "--writable", *places)
 
 
-def lakelens(setting: Setting, home: Path) -> list[Answer]:
+def lakelens(setting: Setting, home: Path, *options: str) -> list[Answer]:
     if not (home / "config").exists():
         connect(home, setting.server)
     script = ";\n".join([f"USE lake.{setting.namespace}", *setting.queries])
-    done = run(home, "query", "--format=json", "--stats", script)
+    done = run(home, "query", "--format=json", "--stats", *options, script)
     lines = list(zip(done.stderr.splitlines(), done.stdout.splitlines(), strict=True))[1:]
     return [
         Answer(json.loads(stats)["elapsed_ms"] / 1000, [list(row.values()) for row in json.loads(rows)])

@@ -1,6 +1,6 @@
 //! Times the building of frames, from input to triangles, while something scrolls or is typed.
 //!
-//! Its argument is a home folder whose `local.big` holds 10,000 tables.
+//! Its argument is a home folder whose `local.big` holds 10,000 tables. Given statements too, it only runs those.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -124,6 +124,16 @@ fn numbers(rows: u64, columns: usize) -> String {
 
 fn main() {
     let home = std::path::PathBuf::from(std::env::args().nth(1).expect("a home folder is given"));
+    if std::env::args().len() > 2 {
+        let mut bench = Bench::open(&home);
+        for sql in std::env::args().skip(2) {
+            bench.open_tab(&sql);
+            bench.press(Modifiers::COMMAND, Key::Enter);
+            bench.find("Run all");
+        }
+        // The history is written after a statement ends.
+        return std::thread::sleep(Duration::from_millis(300));
+    }
     println!("\n| A frame at 1920x1080, ms | Median | 99% | Slowest |\n|---|--:|--:|--:|");
     for (name, rows, columns) in
         [("100 rows by 10", 100, 10), ("100 million rows by 10", 100_000_000, 10), ("100 rows by 1,000", 100, 1000)]

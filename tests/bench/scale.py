@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 import statistics
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -30,6 +31,12 @@ def many_deletes(folder: Path, count: int) -> None:
         keys = [{"id": start + row} for row in range(1, ROWS_PER_FILE, 4)]
         positions = [(file, row) for row in range(0, ROWS_PER_FILE, 4)]
         table.commit(table.position_deletes(positions), table.equality_deletes(keys, [1]))
+
+
+def many_csv_files(folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for number in range(100_000):
+        (folder / f"{number}.csv").write_text(f"id\n{number}\n")
 
 
 def home_with_many_tables(data: Path) -> Path:
@@ -65,4 +72,13 @@ def report(data: Path) -> bool:
         sum_over(many_deletes, deletes, sum(key for key in range(2 * deletes) if key % 4 > 1))
 
     row("SHOW TABLES, 10,000 in `local`", "SHOW TABLES FROM local.big", lambda rows: len(rows) == 10_000)
+    inbox = jobs.built(data / "inbox-100000", many_csv_files)
+    with tempfile.TemporaryDirectory(dir=data) as folder:
+        for label in ("COPY INTO of 100,000 new files", "The same again, with nothing new"):
+            run = jobs.lakelens(Path(folder), f"COPY INTO t FROM '{inbox}/*.csv'; SELECT count(DISTINCT id) FROM t")
+            verdicts.append(run.rows == [[100_000]])
+            print(f"| {label} | {run.seconds:.3f} | {run.peak_mib} |")
+        print(
+            f"\nIts metadata.json: {max(path.stat().st_size for path in Path(folder).rglob('*.metadata.json'))} bytes"
+        )
     return all(verdicts)

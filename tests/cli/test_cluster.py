@@ -1,6 +1,8 @@
 """The same SQL on a scheduler and two executors, against the embedded engine."""
 
 import json
+import os
+import random
 import signal
 import subprocess
 import time
@@ -173,3 +175,33 @@ def test_killing_an_executor_gives_the_answer_or_a_clear_error(tpch, tmp_path, s
         assert survivors and rows == tpch.run(*arguments(None, sql)).stdout
     else:
         assert b"executor" in message and len(message) < 700, message
+
+
+def test_random_joins_give_the_same_answers(tpch, cluster):
+    def table(name, rows, layout):
+        columns = "i AS id, nullif(i * 7 % 23, 3) AS k, nullif(i * 5 % 9, 8) AS n"
+        return f"CREATE TABLE {name} {layout} AS SELECT {columns} FROM range({rows}) r(i);"
+
+    spread = "PARTITIONED BY (bucket(12, id))"
+    answers(tpch, None, table("one", 40, "") + table("few", 60, spread) + table("many", 400, spread))
+    chance = random.Random(int(os.environ.get("LAKELENS_TEST_SEED", "1")))
+
+    def query():
+        a, b, c = (
+            chance.choice(["one", "few", "many", "(SELECT min(id) id, k, n FROM many GROUP BY ALL)"]) for _ in "abc"
+        )
+        kind, other = (chance.choice(["", "LEFT", "RIGHT", "FULL"]) for _ in "ab")
+        on = chance.choice(["a.k = b.k", "a.id = b.k AND a.n < b.n", "a.id < b.n", "a.k IS NOT DISTINCT FROM b.n"])
+        no = chance.choice(["", "NOT"])
+        return chance.choice(
+            [
+                f"SELECT count(*), sum(a.id), sum(b.id) FROM {a} a {kind} JOIN {b} b ON {on}",
+                f"SELECT b.k, b.n, count(a.id) FROM {a} a {kind} JOIN {b} b ON {on} GROUP BY ALL ORDER BY 1, 2",
+                f"SELECT count(*), sum(c.id) FROM {a} a {kind} JOIN {b} b ON {on} {other} JOIN {c} c ON b.k = c.id",
+                f"SELECT count(*), sum(id) FROM {a} a WHERE {no} EXISTS (FROM {b} b WHERE {on}) {chance.choice(['', 'OR n = 1'])}",
+                f"SELECT n, count(*) FROM {a} WHERE k {no} IN (SELECT id FROM {b} WHERE id > 9) GROUP BY n ORDER BY n",
+                f"SELECT count(*) FROM (SELECT a.k FROM {a} a {kind} JOIN {b} b ON {on} UNION ALL SELECT k FROM {c})",
+            ]
+        )
+
+    assert_same(tpch, cluster, [query() for _ in range(40)])

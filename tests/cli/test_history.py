@@ -131,6 +131,8 @@ def test_changes_lists_rows_added_and_removed_by_each_kind_of_commit(lake, tmp_p
     table.commit(table.equality_deletes([{"id": 3}], [1]))
     catalog = oracles.local_catalog(lake.home)
     catalog.create_namespace("s")
-    catalog.register_table("s.t", str(max((tmp_path / "t" / "metadata").glob("*.metadata.json"))))
+    catalog.register_table(
+        "s.t", str(max((tmp_path / "t" / "metadata").glob("*.json"), key=lambda path: int(path.name[1:].split(".")[0])))
+    )
     found = [sorted(lake.rows(f'FROM s."t$changes" FOR VERSION AS OF {snapshot}')) for snapshot in (101, 102, 103)]
     assert found == [[("added", key) for key in (1, 2, 2, 3)], [("added", 4), ("removed", 2)], [("removed", 3)]]

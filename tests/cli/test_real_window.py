@@ -33,3 +33,12 @@ def test_the_window_opens_a_file_and_runs_it(lake, display, tmp_path):
             window.kill()
         assert answer.exists(), window.stderr.read()
     assert answer.read_text().split() == ["answer", "42"]
+
+
+def test_a_missing_library_is_named(lake, tmp_path):
+    (listing := tmp_path / "ldconfig").write_text("#!/bin/sh\n/sbin/ldconfig -p | grep -v libXcursor\n")
+    listing.chmod(0o755)
+    lake.environment |= {"DISPLAY": str(tmp_path / "no-display"), "PATH": f"{tmp_path}:{lake.environment['PATH']}"}
+    lake.environment.pop("WAYLAND_DISPLAY", None)
+    assert "lacks libXcursor.so.1. On Debian or Ubuntu: apt install libxcursor1" in lake.fail()
+    assert "Cannot open the window" in (lake.home / "cache" / "lakelens.log").read_text()

@@ -149,3 +149,19 @@ fn expand_braces(pattern: &str) -> Result<Vec<String>> {
     names.iter_mut().for_each(|name| name.push_str(rest));
     Ok(names)
 }
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::fuzz::seeded())]
+
+    #[test]
+    fn any_pattern_is_expanded_within_the_limit_or_refused(
+        pattern in crate::fuzz::jumbled(&["a/{1..10}/**/b?{x,y{1,2}}.csv", "{007..12}{a,}[*]{-3..3}"]),
+    ) {
+        let names = expand_braces(&pattern).unwrap_or_default();
+        assert!(names.len() <= MAX_EXPANSIONS);
+        for name in names.iter().take(3) {
+            assert!(GlobBuilder::new(&as_globset(name)).backslash_escape(false).build().is_ok(), "{name}");
+        }
+    }
+}

@@ -114,6 +114,11 @@ impl Shared {
             hint: error.hint.as_deref().map(hide),
             ..error
         });
+        outcome
+            .as_ref()
+            .err()
+            .filter(|error| error.kind == ErrorKind::Internal)
+            .inspect(|error| log::error!("{}", error.message));
         self.update(|state| {
             state.meter.stop_clock();
             state.question = None;

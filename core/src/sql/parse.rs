@@ -297,3 +297,22 @@ impl Reader {
         self.table_body(&mut table).map(|()| Action::CreateTable(Box::new(table)))
     }
 }
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::fuzz::seeded())]
+
+    #[test]
+    fn any_script_parses_or_gives_a_plain_error(
+        script in crate::fuzz::jumbled(&[
+            "COPY INTO a.t FROM (SELECT x FROM s3('s3://b/*', 'CSV')) EVERY 5 MINUTES; RUN JOB 3; SHOW JOBS",
+            "CREATE OR REPLACE MATERIALIZED VIEW v REFRESH EVERY 1 HOUR PARTITIONED BY (bucket(4, a)) AS FROM t",
+            "CREATE VIEW v (a) AS FROM t FOR VERSION AS OF 1, u AT (TIMESTAMP => now()); DESCRIBE file('é')",
+            "ALTER TABLE t ADD COLUMN (a.b int), RENAME c TO d; ALTER TABLE t UNDO SNAPSHOT 7; DROP SCHEMA s CASCADE",
+            "COPY t TO 'x' (FORMAT csv, PARTITION_BY (a), HEADER); SELECT 1 INTO OUTFILE 'y' FORMAT CSV -- end",
+            "INSERT INTO FUNCTION s3('u') PARTITION BY a VALUES (1); INSERT OVERWRITE t BY NAME (FROM u); SET x = 1",
+        ]),
+    ) {
+        assert_ne!(parse_script(&script).err().map(|error| error.kind), Some(ErrorKind::Internal));
+    }
+}

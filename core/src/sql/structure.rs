@@ -135,3 +135,21 @@ fn scalar(name: &str, numbers: &[u8], zone: Option<&str>) -> Result<Option<DataT
         _ => return Ok(None),
     }))
 }
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::fuzz::seeded())]
+
+    #[test]
+    fn any_structure_gives_columns_or_a_plain_error(
+        text in crate::fuzz::jumbled(&[
+            "t DateTime64(3, 'UTC'), `a b` Nullable(Decimal(9, 2)), c Array(Tuple(x UInt8, y FixedString(4)))",
+            "m Map(LowCardinality(String), int[]), s STRUCT(a timestamp, b varchar(9)), e Enum8('a' = 1)",
+        ]),
+    ) {
+        match parse_structure(&text, "UTC") {
+            Ok(fields) => drop(arrow::array::RecordBatch::new_empty(arrow::datatypes::Schema::new(fields).into())),
+            Err(error) => assert_ne!(error.kind, crate::ErrorKind::Internal),
+        }
+    }
+}

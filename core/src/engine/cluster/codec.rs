@@ -16,6 +16,7 @@ use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConve
 use datafusion_proto::protobuf;
 use prost_14::Message;
 
+use super::joins::Broadcast;
 use super::shares::ShareScan;
 use crate::engine::{Engine, functions};
 use crate::error::Error;
@@ -77,6 +78,10 @@ impl PhysicalExtensionCodec for Codec {
         out: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
+        if node.is::<Broadcast>() {
+            out.push(OURS);
+            return Ok(());
+        }
         let Some(scan) = node.downcast_ref::<ShareScan>() else {
             return self.ballista.try_encode(node, out, converter);
         };
@@ -100,9 +105,12 @@ impl PhysicalExtensionCodec for Codec {
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let ([OURS, bytes @ ..], [shares]) = (bytes, inputs) else {
+        let ([OURS, bytes @ ..], [input]) = (bytes, inputs) else {
             return self.ballista.try_decode(bytes, inputs, context, converter);
         };
+        if bytes.is_empty() {
+            return Ok(Arc::new(Broadcast(Arc::clone(input))));
+        }
         let sent = SentScan::decode(bytes).map_err(|error| internal_datafusion_err!("{error}"))?;
         let (recipe, schema) =
             (serde_json::from_slice(&sent.recipe).map_err(Error::from)?, Schema::try_from(&sent.schema)?);
@@ -110,7 +118,7 @@ impl PhysicalExtensionCodec for Codec {
             Arc::new(recipe),
             parse_exprs(&sent.filters, context, self)?,
             Arc::new(schema),
-            Arc::clone(shares),
+            Arc::clone(input),
             self.engine.clone(),
         )))
     }

@@ -1,12 +1,14 @@
 //! Runs queries on Apache DataFusion Ballista.
 //!
-//! The client plans as it would for itself. `shares` deals each scan's files out to the partitions, `codec` carries
-//! the plan, `client` follows the job, and `server` starts Ballista's scheduler and executors.
+//! The client plans as it would for itself. `shares` deals each scan's files out to the partitions, `joins` settles
+//! what is broadcast, `codec` carries the plan, `client` follows the job, and `server` starts Ballista's parts.
 
 #[cfg(feature = "cluster")]
 mod client;
 #[cfg(feature = "cluster")]
 mod codec;
+#[cfg(feature = "cluster")]
+mod joins;
 #[cfg(feature = "cluster")]
 mod plan;
 #[cfg(feature = "cluster")]

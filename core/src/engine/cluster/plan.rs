@@ -9,13 +9,15 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, ScalarValue};
 use datafusion::datasource::{provider_as_source, source_as_provider};
-use datafusion::execution::SessionState;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType, lit};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::client::{ClusterJob, ClusterScan};
-use super::shares;
+use super::{joins, shares};
 use crate::engine::{Planner, optimize};
 use crate::error::{ErrorKind, Result};
 
@@ -42,19 +44,31 @@ pub(super) async fn distributed(planner: &Planner, url: &str, plan: LogicalPlan)
 }
 
 fn state_for(planner: &Planner) -> SessionState {
-    let mut state = planner.state().clone();
-    let config =
-        state.config().clone().upgrade_for_ballista().with_target_partitions(planner.session.cluster_partitions);
-    // Ballista avoids hash joins because DataFusion's cannot spill. Ours can.
-    *state.config_mut() = config
+    let config = planner
+        .state()
+        .config()
+        .clone()
+        .upgrade_for_ballista()
+        .with_target_partitions(planner.session.cluster_partitions)
+        // Ballista avoids hash joins because DataFusion's cannot spill. Ours can.
         .set_bool("datafusion.optimizer.prefer_hash_join", true)
+        .set_usize("ballista.optimizer.broadcast_join_threshold_bytes", joins::BROADCAST_LIMIT)
         .with_ballista_grpc_client_max_message_size(super::codec::MAX_MESSAGE_BYTES as usize);
+    let mut rules = planner.state().physical_optimizers().to_vec();
+    let selection = rules.iter().position(|rule| rule.name() == JoinSelection::new().name()).unwrap_or(0);
+    rules.insert(selection + 1, Arc::new(joins::ShuffleOuterJoins));
+    let mut state = SessionStateBuilder::new_from_existing(planner.state().clone())
+        .with_config(config)
+        .with_physical_optimizer_rules(rules)
+        .build();
+    *state.execution_props_mut() = planner.state().execution_props().clone();
     state
 }
 
 async fn job_for(planner: &Planner, url: &str, plan: LogicalPlan) -> Result<ClusterJob> {
     let state = state_for(planner);
-    let physical = optimize::physical_plan_with(state.clone(), &plan, shares::in_place_of_scans).await;
+    let physical =
+        optimize::physical_plan_with(state.clone(), &plan, shares::in_place_of_scans).await.and_then(joins::settle);
     ClusterJob::new(
         url,
         physical.map_err(|error| crate::engine::diagnose::plainly(error, &state))?,

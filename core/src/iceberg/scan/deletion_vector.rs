@@ -35,3 +35,21 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::fuzz::seeded())]
+
+    #[test]
+    fn a_damaged_bitmap_under_a_right_checksum_is_refused_or_usable(edits in proptest::collection::vec((4..200usize, 0..=255u8), 1..4)) {
+        let mut positions = RoaringTreemap::from_iter([0, 7, 1 << 33]);
+        positions.insert_range(1 << 16..1 << 17);
+        positions.optimize();
+        let mut body = MAGIC.to_vec();
+        positions.serialize_into(&mut body).unwrap();
+        let length = body.len();
+        edits.into_iter().for_each(|(place, byte)| body[place % length] = byte);
+        let blob = [&(length as u32).to_be_bytes()[..], &body, &crc32fast::hash(&body).to_be_bytes()].concat();
+        assert!(decode(&blob).iter().all(|read| read.iter().take(1000).is_sorted()));
+    }
+}
