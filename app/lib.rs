@@ -3,7 +3,6 @@
 pub mod cli;
 mod command;
 mod log_file;
-mod mcp;
 mod state;
 mod views;
 mod widgets;

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod connection;
+mod mcp;
 mod query;
 mod watch;
 
@@ -47,7 +48,7 @@ enum Command {
     #[command(subcommand)]
     Connection(Box<connection::Command>),
     /// Serve an agent over the Model Context Protocol, on standard input and output
-    Mcp(crate::mcp::Arguments),
+    Mcp(mcp::Arguments),
     /// Run the scheduled loads and refreshes, until Ctrl+C
     Watch {
         /// Memory for queries and caches, such as 512MiB [default: 60% of this machine's]
@@ -79,7 +80,7 @@ pub fn main() -> ExitCode {
         Some(Command::Connection(command)) => connection::run(*command),
         Some(Command::Watch { memory_limit }) => watch::run(memory_limit),
         Some(Command::Cluster(command)) => cluster::run(command),
-        Some(Command::Mcp(arguments)) => crate::mcp::run(arguments),
+        Some(Command::Mcp(arguments)) => mcp::run(arguments),
         Some(Command::Completions { shell }) => {
             clap_complete::generate(shell, &mut Arguments::command(), "lakelens", &mut std::io::stdout());
             Ok(())
@@ -105,6 +106,6 @@ fn cache(clears: bool, limit: Option<usize>) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub(crate) fn open(memory_limit: Option<usize>) -> lakelens_core::Result<Lakelens> {
+fn open(memory_limit: Option<usize>) -> lakelens_core::Result<Lakelens> {
     Lakelens::open(Home::locate()?, memory_limit, Arc::new(|| {}))
 }

@@ -26,6 +26,11 @@ pub fn primary_button(ui: &mut Ui, icon: &str, label: &str) -> Response {
     filled_button(ui, icon, label, palette(ui).accent)
 }
 
+/// Whether Enter has just ended the typing in a field, which stands for the form's main button.
+pub fn is_entered(ui: &Ui) -> bool {
+    ui.input(|input| input.key_pressed(egui::Key::Enter)) && ui.memory(|memory| memory.focused().is_none())
+}
+
 pub fn danger_button(ui: &mut Ui, label: &str) -> Response {
     filled_button(ui, "", label, palette(ui).danger)
 }
@@ -110,9 +115,7 @@ pub fn field_with_choices(ui: &mut Ui, label: &str, text: &mut String, hint: &st
                 .align(egui::RectAlign::BOTTOM_END)
                 .show(|ui| {
                     egui::ScrollArea::vertical().max_height(280.0).show(ui, |ui| {
-                        choices
-                            .iter()
-                            .for_each(|choice| _ = ui.selectable_value(text, choice.clone(), choice.as_str()));
+                        choices.iter().for_each(|choice| _ = menu_choice(ui, text, choice.clone(), choice));
                     });
                 });
         }
@@ -283,10 +286,19 @@ pub fn choice<T: PartialEq>(
     choices: impl Iterator<Item = (T, String)>,
 ) -> bool {
     let menu = drop_down(name).width(width).height(320.0).selected_text(shown).show_ui(ui, |ui| {
-        choices.map(|(choice, label)| ui.selectable_value(value, choice, label).changed()).collect::<Vec<_>>()
+        choices.map(|(choice, label)| menu_choice(ui, value, choice, &label).changed()).collect::<Vec<_>>()
     });
     menu.response.accessible_name(name);
     menu.inner.is_some_and(|picked| picked.contains(&true))
+}
+
+/// egui closes a menu on a click, but not on Enter.
+pub fn menu_choice<T: PartialEq>(ui: &mut Ui, value: &mut T, choice: T, label: &str) -> Response {
+    let item = ui.selectable_value(value, choice, label);
+    if item.clicked() {
+        ui.close();
+    }
+    item
 }
 
 /// A small [`choice`] after its name. In a wrapping row the two stay together.

@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from bench import engines, jobs
@@ -67,11 +68,11 @@ def over_mcp(home: Path, load: str, statements: list[str | None]) -> list[float 
 def in_duckdb(statements: list[str | None]) -> jobs.Outcome:
     duck = oracles.duck()
     duck.execute("SET enable_progress_bar = false")
-    times = [
-        jobs.timed(lambda sql=sql: [list(row) for row in duck.execute(sql).fetchall()]).seconds * 1000 if sql else None
-        for sql in statements
-    ]  # type: ignore[misc]
-    return jobs.Outcome(0, 0, [times])
+
+    def milliseconds(sql: str) -> float:
+        return jobs.timed(lambda: [list(row) for row in duck.execute(sql).fetchall()]).seconds * 1000
+
+    return jobs.Outcome(0, 0, [[milliseconds(sql) if sql else None for sql in statements]])
 
 
 def report(data: Path) -> bool:
@@ -86,7 +87,7 @@ def report(data: Path) -> bool:
             ]
             agents = [sql if step[2] else None for sql, step in zip(ours, STEPS.values(), strict=True)]
             engines.run(folder / "window", "query", "SHOW TABLES FROM local.retail")
-            columns = [
+            columns: list[Sequence[float | None]] = [
                 in_the_window(folder / "window", ours),
                 on_the_command_line(folder / "cli", ours),
                 over_mcp(folder / "mcp", ours[0], agents),

@@ -201,6 +201,7 @@ def test_random_joins_give_the_same_answers(tpch, cluster):
                 f"SELECT count(*), sum(id) FROM {a} a WHERE {no} EXISTS (FROM {b} b WHERE {on}) {chance.choice(['', 'OR n = 1'])}",
                 f"SELECT n, count(*) FROM {a} WHERE k {no} IN (SELECT id FROM {b} WHERE id > 9) GROUP BY n ORDER BY n",
                 f"SELECT count(*) FROM (SELECT a.k FROM {a} a {kind} JOIN {b} b ON {on} UNION ALL SELECT k FROM {c})",
+                f"SELECT count(*), sum(k) FROM (SELECT k FROM {a} UNION ALL SELECT 5 UNION ALL FROM (VALUES (1), (2)) LIMIT 999)",
             ]
         )
 

@@ -55,6 +55,7 @@ SPELLINGS = {
     "trailing delimiters": PLAIN.replace("\n", ",\n"),
     "empty rows": "\n" + PLAIN.replace("\n", "\n\n,,\n"),
     "titles": "Sales report\nMade on 2025-01-02\n\n" + PLAIN,
+    "a comma in the title": "Sales, by shop\n\n" + PLAIN.replace(",", ";").replace(".", ","),
     "padded titles": "Sales report,,\n,,\n" + PLAIN,
     "titles of two cells": "Sales report,,\nMade by,Ann,\n" + PLAIN,
     "comments": "# Sales\n# by day, shop, and item\n" + PLAIN,

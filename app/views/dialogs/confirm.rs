@@ -59,10 +59,12 @@ impl Dialog for ConfirmDrop<'_> {
     }
 }
 
+type Remove = dyn Fn(&Lakelens) -> Task<()>;
+
 pub struct ConfirmRemoval {
     title: String,
     consequence: &'static str,
-    remove: Box<dyn Fn(&Lakelens) -> Task<()>>,
+    remove: Box<Remove>,
     removal: Remote<()>,
 }
 

@@ -14,12 +14,14 @@ use crate::state::Remote;
 use crate::views::Cx;
 use crate::widgets::controls;
 
+/// Runs in the background, and says what follows.
+type Work = dyn Fn(&Path) -> Result<Command> + Send + Sync;
+
 pub struct FileDialog {
     title: &'static str,
     is_saving: bool,
     path: PathField,
-    /// Runs in the background, and says what follows.
-    work: Arc<dyn Fn(&Path) -> Result<Command> + Send + Sync>,
+    work: Arc<Work>,
     outcome: Remote<Command>,
 }
 
@@ -87,10 +89,7 @@ impl Dialog for FileDialog {
         };
         let button = ui.add_enabled_ui(is_ready, |ui| controls::primary_button(ui, "", verb)).inner;
         let cancel = controls::button(ui, "", "Cancel");
-        // Enter in the field has just taken the focus from it.
-        let is_entered = ui.input(|input| input.key_pressed(Key::Enter))
-            && ui.memory(|memory| memory.focused().is_none())
-            && verb != "Replace";
+        let is_entered = controls::is_entered(ui) && verb != "Replace";
         if let Some(path) = self.path.path().filter(|_| is_ready && (button.clicked() || is_entered)) {
             let work = Arc::clone(&self.work);
             self.outcome.load(cx.lakelens.background(move || work(&path)));

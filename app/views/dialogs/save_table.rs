@@ -86,7 +86,6 @@ impl SaveTable {
             connection: LOCAL.into(),
             namespaces: Remote::new(lakelens.list(LOCAL.into(), Vec::new())),
             namespace: String::new(),
-
             mode: SaveMode::Create,
             design: TableDesign::default(),
             preview: Remote::default(),
@@ -144,9 +143,10 @@ impl SaveTable {
         }
         let Some(old) = self.preview.value().and_then(|preview| preview.existing.as_ref()) else { return };
         let rows = old.rows.map_or("rows".into(), |rows| counted(rows, "row"));
-        let partitions = (!old.partitioning.is_empty())
-            .then(|| format!(", partitioned by {}", old.partitioning.join(", ")))
-            .unwrap_or_default();
+        let partitions = match old.partitioning.as_slice() {
+            [] => String::new(),
+            fields => format!(", partitioned by {}", fields.join(", ")),
+        };
         if self.mode == SaveMode::Replace {
             let message =
                 format!("This replaces its {rows} and {}{partitions}.", counted(old.columns.len() as u64, "column"));
@@ -188,10 +188,14 @@ impl SaveTable {
                     for (name, is_writable) in &self.connections {
                         let choice = ui
                             .add_enabled_ui(*is_writable, |ui| {
-                                ui.selectable_value(&mut self.connection, name.clone(), name.as_str())
+                                controls::menu_choice(ui, &mut self.connection, name.clone(), name)
                             })
                             .inner;
                         if choice.on_disabled_hover_text("This connection is read-only").changed() {
+                            // One of the last connection's would be created here by accident.
+                            if self.namespaces.value().is_some_and(|old| old.namespaces.contains(&self.namespace)) {
+                                self.namespace.clear();
+                            }
                             self.namespaces = Remote::new(cx.lakelens.list(name.clone(), Vec::new()));
                         }
                     }

@@ -37,9 +37,7 @@ impl Dialog for EnterSecrets {
     }
 
     fn buttons_ui(&mut self, ui: &mut Ui, cx: &mut Cx) {
-        if controls::primary_button(ui, "", "Continue").clicked()
-            || ui.input(|input| input.key_pressed(egui::Key::Enter))
-        {
+        if controls::primary_button(ui, "", "Continue").clicked() || controls::is_entered(ui) {
             for (connection, slot, text) in self.0.iter().filter(|(.., text)| !text.trim().is_empty()) {
                 cx.lakelens.supply_secrets(connection, vec![(*slot, Secret::new(text.trim()))]);
             }

@@ -107,7 +107,7 @@ impl Dialog for SettingsForm {
     }
 
     fn buttons_ui(&mut self, ui: &mut Ui, cx: &mut Cx) {
-        if controls::primary_button(ui, "", "Save").clicked() {
+        if controls::primary_button(ui, "", "Save").clicked() || controls::is_entered(ui) {
             let typed = self.as_typed();
             self.error = typed.as_ref().err().cloned();
             typed

@@ -84,9 +84,10 @@ impl StatementRunner {
         }
         let start =
             ui.add_enabled_ui(sql.is_some() && !self.is_running(), |ui| controls::primary_button(ui, "", verb)).inner;
+        let is_entered = start.enabled() && controls::is_entered(ui) && !verb.starts_with("Replace");
         if controls::button(ui, "", "Cancel").clicked() {
             self.cancel_or_close(cx);
-        } else if let Some(sql) = sql.filter(|_| start.clicked()) {
+        } else if let Some(sql) = sql.filter(|_| start.clicked() || is_entered) {
             self.sql.clone_from(&sql);
             self.run = Some(Run::start(cx.lakelens, sql, Caller::User, None));
         }

@@ -371,7 +371,7 @@ impl Dialog for Wizard {
 
     fn buttons_ui(&mut self, ui: &mut Ui, cx: &mut Cx) {
         let connection = self.connection();
-        if controls::primary_button(ui, "", "Save").clicked() {
+        if controls::primary_button(ui, "", "Save").clicked() || controls::is_entered(ui) {
             self.saving.load(cx.lakelens.save_connection(connection.clone(), self.keys.secrets(&connection)));
         }
         cx.on_click(controls::button(ui, "", "Cancel"), || Command::CloseDialog);

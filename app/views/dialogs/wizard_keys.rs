@@ -99,6 +99,7 @@ impl KeysForm {
                         let item = ui.add_enabled(is_possible, egui::Button::selectable(is_chosen, name(&choice)));
                         if item.on_disabled_hover_text("This desktop has no keychain").clicked() && !is_chosen {
                             *source = choice;
+                            ui.close();
                         }
                     }
                 });

@@ -8,7 +8,7 @@ mod rows;
 
 use egui::{Panel, RichText, ScrollArea, Ui};
 use lakelens_core::quantity::{counted, duration};
-use lakelens_core::{Error, ErrorKind};
+use lakelens_core::{Error, ErrorKind, Phase};
 
 use super::{Cx, padded, run_strip, strip};
 use crate::command::{Command, TabCommand};
@@ -67,18 +67,24 @@ fn problem_ui(ui: &mut Ui, cx: &mut Cx, run: &Run, can_correct: bool) {
     let (outcome, shown) = (run.job.outcome(), run.shown.as_ref());
     let error = outcome.clone().and_then(Result::err).filter(|error| error.kind != ErrorKind::Cancelled);
     let error = error.or_else(|| shown?.arrange_error.clone().or(shown?.page.error().cloned()));
+    // A place in SQL that is not on screen would mislead.
+    let error = error.map(|error| Error { position: error.position.filter(|_| can_correct), ..error });
     let is_partial =
         outcome.is_some() && shown.is_some_and(|shown| shown.original.rows() > 0 && !shown.original.is_complete());
     let notes: Vec<_> = run.reports.iter().flat_map(|report| &report.progress.notes).map(String::as_str).collect();
-    if error.is_none() && !is_partial && notes.is_empty() {
+    if !notes.is_empty() && run.pane != Pane::Chart {
+        strip(ui, Panel::top("notes"), 28.0, palette(ui).canvas, |ui| {
+            ui.add_space(4.0);
+            ui.label(RichText::new(icons::INFO).font(theme::icon()).color(palette(ui).muted));
+            ui.add(egui::Label::new(RichText::new(notes.join("  ·  ")).color(palette(ui).muted)).truncate());
+        });
+    }
+    if error.is_none() && !is_partial {
         return;
     }
     ScrollArea::vertical().id_salt("problem").max_height(ui.available_height() * 0.7).show(ui, |ui| {
         padded(ui, |ui| {
             error.iter().for_each(|error| error_ui(ui, cx, error, can_correct));
-            if !notes.is_empty() {
-                controls::notice(ui, icons::INFO, palette(ui).muted, &notes.join("\n"), None);
-            }
             if is_partial {
                 controls::notice(
                     ui,
@@ -129,7 +135,10 @@ fn rows_ui(ui: &mut Ui, cx: &mut Cx, run: &mut Run) {
         (None, None) => empty_state(
             ui,
             icons::PENDING,
-            "Waiting for the first rows",
+            match run.job.progress().phase {
+                Phase::Writing | Phase::Committing => "Writing the rows",
+                _ => "Waiting for the first rows",
+            },
             "The plan shows what the query is doing. Esc cancels it.",
         ),
         (None, Some(Err(error))) if error.kind == ErrorKind::Cancelled => {

@@ -214,7 +214,7 @@ impl Planner {
             if repairs.next().is_none() || !names::repair(&mut query, &missing) {
                 return Err(diagnose::no_such_column(&error, &missing, &mut query));
             }
-            tokio::task::yield_now().await;
+            crate::runtime::give_way().await;
         }
     }
 

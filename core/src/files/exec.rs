@@ -27,6 +27,8 @@ use super::needs::Need;
 use super::{FileTable, Piece};
 use crate::error::{Error, Result};
 use crate::runtime::{self, batch_bytes};
+#[cfg(feature = "cluster")]
+use crate::storage::{FileShare, ScannedFile};
 
 type Queue = Arc<tokio::sync::Mutex<BoxStream<'static, Result<Piece>>>>;
 
@@ -154,19 +156,22 @@ impl FileScan {
 
 #[cfg(feature = "cluster")]
 impl FileScan {
-    /// Each with its size. None is split.
-    pub fn files(&self) -> Vec<(String, u64, bool)> {
+    pub fn files(&self) -> Vec<ScannedFile> {
         self.files
             .iter()
             .map(|file| &self.table.inputs[*file])
-            .map(|input| (input.entry.location.clone(), input.stored_bytes(), false))
+            .map(|input| ScannedFile {
+                path: input.entry.location.clone(),
+                size: input.stored_bytes(),
+                can_split: false,
+            })
             .collect()
     }
 
     /// `None` if it does not read all of these.
-    pub fn only(&self, share: &[crate::storage::FileShare]) -> Option<Arc<dyn ExecutionPlan>> {
+    pub fn only(&self, share: &[FileShare]) -> Option<Arc<dyn ExecutionPlan>> {
         let inputs = self.files.iter().map(|file| (*file, &self.table.inputs[*file]));
-        let files = crate::storage::FileShare::pick(share, inputs, |(_, input)| &input.entry.location)?
+        let files = FileShare::pick(share, inputs, |(_, input)| &input.entry.location)?
             .into_iter()
             .map(|((file, _), _)| file)
             .collect();
@@ -287,7 +292,7 @@ impl ExecutionPlan for FileScan {
             futures::stream::try_unfold(self.queue_for(partition, metrics.elapsed_compute().clone())?, async |queue| {
                 let next = queue.lock().await.try_next().await?;
                 // One piece is a long stretch of work, and other tasks may be waiting for this thread.
-                tokio::task::yield_now().await;
+                runtime::give_way().await;
                 Ok::<_, Error>(next.map(|piece| (futures::stream::iter(piece), queue)))
             });
         let batches = pieces.try_flatten().try_filter(|batch| futures::future::ready(batch.num_rows() > 0));

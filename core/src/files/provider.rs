@@ -1,7 +1,7 @@
 //! A set of files as one table.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
@@ -62,7 +62,7 @@ pub(crate) struct FileTable {
     /// Folders named after one of the files' own columns, for the files that lack it.
     pub(super) stand_ins: Vec<(String, ArrayRef)>,
     pub(super) schema: SchemaRef,
-    this: std::sync::Weak<Self>,
+    this: Weak<Self>,
 }
 
 impl FileTable {
@@ -106,7 +106,7 @@ impl FileTable {
             from_paths,
             stand_ins,
             schema,
-            this: this.clone(),
+            this: Weak::clone(this),
         }))
     }
 

@@ -179,7 +179,7 @@ async fn write_rows(
         let mut writer = writing.writer(&schema, &mut *out)?;
         for batch in held.batches(0..held.rows(), &Vec::from_iter(0..schema.fields().len())) {
             writer.write(&batch?)?;
-            tokio::task::yield_now().await;
+            crate::runtime::give_way().await;
         }
         return writer.finish();
     }
@@ -204,7 +204,7 @@ pub(super) async fn drain(
         take(&plain_batch(&batch, schema)?)?;
         planner.meter.rows.add(batch.num_rows() as u64);
         // A source that is always ready would otherwise never let a cancel in.
-        tokio::task::yield_now().await;
+        crate::runtime::give_way().await;
     }
     Ok(())
 }

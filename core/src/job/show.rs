@@ -23,7 +23,10 @@ pub(super) async fn plan(planner: &Planner, query: Query, analyze: bool) -> Resu
     let plan = planner.physical(&planner.plan(query).await?).await?;
     let mut display = DisplayableExecutionPlan::new(plan.as_ref());
     if analyze {
-        planner.execute(Arc::clone(&plan), Phase::Running)?.try_for_each(|_| tokio::task::yield_now().map(Ok)).await?;
+        planner
+            .execute(Arc::clone(&plan), Phase::Running)?
+            .try_for_each(|_| crate::runtime::give_way().map(Ok))
+            .await?;
         display = DisplayableExecutionPlan::with_metrics(plan.as_ref()).set_metric_types(vec![MetricType::Summary]);
     }
     let text = display.indent(false).to_string();

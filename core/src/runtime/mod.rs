@@ -8,6 +8,7 @@ mod steps;
 mod stopper;
 
 use std::sync::LazyLock;
+use std::task::Poll;
 
 pub(crate) use blocks::{Block, BlockFile, batch_bytes, compact, rows_within};
 pub(crate) use fork::Fork;
@@ -79,6 +80,22 @@ where
 {
     let task = AbortOnDropHandle::new(runtime.spawn(work));
     async move { task.await? }
+}
+
+/// Lets an idle thread take this task, while this thread runs any that the task has woken.
+///
+/// Tokio keeps a woken task for the thread that woke it, and one that calls its `yield_now` too, so two busy tasks
+/// would share one core.
+pub(crate) async fn give_way() {
+    let mut has_yielded = false;
+    std::future::poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// Clean-up on a server, which an exit waits a moment for.

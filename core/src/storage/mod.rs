@@ -28,7 +28,7 @@ pub(crate) use listing::Entry;
 pub(crate) use location::Location;
 use object_store::{GetOptions, GetRange, ObjectStoreExt};
 #[cfg(feature = "cluster")]
-pub(crate) use share::FileShare;
+pub(crate) use share::{FileShare, ScannedFile};
 pub(crate) use stores::{StoreSettings, Stores};
 pub(crate) use transport::RemoteSigner;
 pub(crate) use vended::{Properties, Vended, aws_keys as vended_aws_keys};

@@ -102,10 +102,12 @@ pub(super) fn azure_keys(properties: &Properties, host: &str) -> Option<AzureCre
     key.or_else(|| properties.get("adls.token").cloned().map(AzureCredential::BearerToken))
 }
 
+type Pick<T> = dyn Fn(&Properties) -> Option<T> + Send + Sync;
+
 /// Hands one cloud's keys to `object_store`.
 pub(super) struct Lent<T> {
     pub vended: Arc<Vended>,
-    pub pick: Box<dyn Fn(&Properties) -> Option<T> + Send + Sync>,
+    pub pick: Box<Pick<T>>,
 }
 
 impl<T> fmt::Debug for Lent<T> {

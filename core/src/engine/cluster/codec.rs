@@ -16,7 +16,7 @@ use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConve
 use datafusion_proto::protobuf;
 use prost_14::Message;
 
-use super::joins::Broadcast;
+use super::settle::{Marked, Role};
 use super::shares::ShareScan;
 use crate::engine::{Engine, functions};
 use crate::error::Error;
@@ -78,8 +78,8 @@ impl PhysicalExtensionCodec for Codec {
         out: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
-        if node.is::<Broadcast>() {
-            out.push(OURS);
+        if let Some(marked) = node.downcast_ref::<Marked>() {
+            out.extend([OURS, marked.role as u8]);
             return Ok(());
         }
         let Some(scan) = node.downcast_ref::<ShareScan>() else {
@@ -108,8 +108,8 @@ impl PhysicalExtensionCodec for Codec {
         let ([OURS, bytes @ ..], [input]) = (bytes, inputs) else {
             return self.ballista.try_decode(bytes, inputs, context, converter);
         };
-        if bytes.is_empty() {
-            return Ok(Arc::new(Broadcast(Arc::clone(input))));
+        if let Some(role) = Role::ALL.into_iter().find(|role| bytes == [*role as u8]) {
+            return Ok(Arc::new(Marked::new(role, Arc::clone(input))));
         }
         let sent = SentScan::decode(bytes).map_err(|error| internal_datafusion_err!("{error}"))?;
         let (recipe, schema) =

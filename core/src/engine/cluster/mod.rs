@@ -1,18 +1,18 @@
 //! Runs queries on Apache DataFusion Ballista.
 //!
-//! The client plans as it would for itself. `shares` deals each scan's files out to the partitions, `joins` settles
-//! what is broadcast, `codec` carries the plan, `client` follows the job, and `server` starts Ballista's parts.
+//! The client plans as it would for itself. `shares` deals each scan's files out to the partitions, `settle` fixes
+//! how rows are spread, `codec` carries the plan, `client` follows the job, and `server` starts Ballista's parts.
 
 #[cfg(feature = "cluster")]
 mod client;
 #[cfg(feature = "cluster")]
 mod codec;
 #[cfg(feature = "cluster")]
-mod joins;
-#[cfg(feature = "cluster")]
 mod plan;
 #[cfg(feature = "cluster")]
 mod server;
+#[cfg(feature = "cluster")]
+mod settle;
 #[cfg(feature = "cluster")]
 mod shares;
 

@@ -17,7 +17,7 @@ use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::client::{ClusterJob, ClusterScan};
-use super::{joins, shares};
+use super::{settle, shares};
 use crate::engine::{Planner, optimize};
 use crate::error::{ErrorKind, Result};
 
@@ -52,11 +52,13 @@ fn state_for(planner: &Planner) -> SessionState {
         .with_target_partitions(planner.session.cluster_partitions)
         // Ballista avoids hash joins because DataFusion's cannot spill. Ours can.
         .set_bool("datafusion.optimizer.prefer_hash_join", true)
-        .set_usize("ballista.optimizer.broadcast_join_threshold_bytes", joins::BROADCAST_LIMIT)
+        // Each task runs alone, so rows cannot be dealt out among tasks.
+        .with_round_robin_repartition(false)
+        .set_usize("ballista.optimizer.broadcast_join_threshold_bytes", settle::BROADCAST_LIMIT)
         .with_ballista_grpc_client_max_message_size(super::codec::MAX_MESSAGE_BYTES as usize);
     let mut rules = planner.state().physical_optimizers().to_vec();
     let selection = rules.iter().position(|rule| rule.name() == JoinSelection::new().name()).unwrap_or(0);
-    rules.insert(selection + 1, Arc::new(joins::ShuffleOuterJoins));
+    rules.insert(selection + 1, Arc::new(settle::ShuffleOuterJoins));
     let mut state = SessionStateBuilder::new_from_existing(planner.state().clone())
         .with_config(config)
         .with_physical_optimizer_rules(rules)
@@ -68,7 +70,7 @@ fn state_for(planner: &Planner) -> SessionState {
 async fn job_for(planner: &Planner, url: &str, plan: LogicalPlan) -> Result<ClusterJob> {
     let state = state_for(planner);
     let physical =
-        optimize::physical_plan_with(state.clone(), &plan, shares::in_place_of_scans).await.and_then(joins::settle);
+        optimize::physical_plan_with(state.clone(), &plan, shares::in_place_of_scans).await.and_then(settle::layout);
     ClusterJob::new(
         url,
         physical.map_err(|error| crate::engine::diagnose::plainly(error, &state))?,

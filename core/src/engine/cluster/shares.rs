@@ -35,7 +35,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::files::{FileScan, FileTable};
 use crate::iceberg::{IcebergProvider, ScanExec, SentTable};
 use crate::runtime::{self, Counter, Meter};
-use crate::storage::{Entry, FileShare, Location, Storage, StoreSettings, Stores};
+use crate::storage::{Entry, FileShare, Location, ScannedFile, Storage, StoreSettings, Stores};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -111,8 +111,8 @@ struct Shared {
 }
 
 impl Shared {
-    /// Also returns the files that `scan` reads, each with its size and whether it can be split.
-    fn source(&self, scan: &Plan) -> Result<(Source, Storage, Vec<(String, u64, bool)>)> {
+    /// Also returns the files that `scan` reads.
+    fn source(&self, scan: &Plan) -> Result<(Source, Storage, Vec<ScannedFile>)> {
         let check = |location: &str| match Location::parse(location)? {
             Location::Object { .. } => Ok(()),
             Location::Disk(_) if self.provider.is::<FileTable>() => {
@@ -200,14 +200,14 @@ impl TableProvider for Shared {
 }
 
 /// Largest first, each to the share that has least so far. There is always one.
-fn dealt(mut files: Vec<(String, u64, bool)>, partitions: usize) -> Vec<Vec<FileShare>> {
-    let total: u64 = files.iter().map(|(_, size, _)| size).sum();
+fn dealt(mut files: Vec<ScannedFile>, partitions: usize) -> Vec<Vec<FileShare>> {
+    let total: u64 = files.iter().map(|file| file.size).sum();
     let count = (total.div_ceil(MIN_SHARE_BYTES) as usize).max(files.len() / MIN_SHARE_FILES).clamp(1, partitions);
     let (mut shares, part_bytes) = (vec![(0, Vec::new()); count], (total / count as u64).max(MIN_PART_BYTES));
-    files.sort_by_key(|(_, size, _)| std::cmp::Reverse(*size));
+    files.sort_by_key(|file| std::cmp::Reverse(file.size));
     // A table may list one file twice, and naming it reads both.
     let mut seen = HashSet::new();
-    for (path, size, can_split) in files.into_iter().filter(|(path, ..)| seen.insert(path.clone())) {
+    for ScannedFile { path, size, can_split } in files.into_iter().filter(|file| seen.insert(file.path.clone())) {
         let parts = if can_split { (size.div_ceil(part_bytes) as usize).clamp(1, count) } else { 1 };
         shares.sort_by_key(|(bytes, _)| *bytes);
         for (part, (bytes, share)) in shares.iter_mut().take(parts).enumerate() {

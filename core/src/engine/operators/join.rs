@@ -17,7 +17,9 @@ use crate::runtime::{self, batch_bytes, compact};
 pub(super) type Prepared = Shared<BoxFuture<'static, Result<Arc<Ready>>>>;
 
 /// The join's partitions, each handed out once, so that its memory is freed when the last has ended.
-pub(super) struct Ready(Mutex<Vec<Option<(Plan, Arc<MemoryReservation>)>>>);
+pub(super) struct Ready(Mutex<Vec<Option<Partition>>>);
+
+type Partition = (Plan, Arc<MemoryReservation>);
 
 impl Ready {
     pub fn execute(&self, partition: usize, work: &Work) -> Result<Rows> {

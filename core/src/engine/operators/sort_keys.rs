@@ -25,7 +25,8 @@ pub(super) fn order(keys: &[SortColumn], rows: usize) -> Result<UInt32Array> {
         let field = |key: &SortColumn| {
             SortField::new_with_options(key.values.data_type().clone(), key.options.unwrap_or_default())
         };
-        let (fields, columns): (_, Vec<_>) = keys[settled..].iter().map(|key| (field(key), key.values.clone())).unzip();
+        let (fields, columns): (_, Vec<_>) =
+            keys[settled..].iter().map(|key| (field(key), std::sync::Arc::clone(&key.values))).unzip();
         let rest = RowConverter::new(fields)?.convert_columns(&columns)?;
         words.chunk_by_mut(is_tie).for_each(|ties| ties.sort_by_key(|word| rest.row(number(word))));
     }

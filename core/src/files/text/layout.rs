@@ -47,7 +47,8 @@ pub(super) fn sniff(
         None => likely_delimiters(text, usual)
             .into_iter()
             .map(sample)
-            .find(|sample| sample.is_table(options))
+            .filter(|sample| sample.is_table(options))
+            .min_by_key(|sample| !sample.is_even(options))
             .unwrap_or_else(|| {
                 // Nothing makes a table of it. Either it has one column, or its header or some rows are at fault.
                 let top = text
@@ -189,6 +190,12 @@ impl Sample {
 
     fn is_table(&self, options: &ReadOptions) -> bool {
         self.width() > 1 && self.rows.get(self.skipped(options)).is_some_and(|top| top.len() == self.width())
+    }
+
+    /// Whether every record below the titles has the same number of fields.
+    fn is_even(&self, options: &ReadOptions) -> bool {
+        let width = self.width();
+        self.rows.iter().skip(self.skipped(options)).all(|row| row.len() == width || filled(row) == 0)
     }
 
     /// Titles are skipped only above what is surely a header, so that no row of data is ever taken for one.

@@ -57,6 +57,7 @@ impl Feed {
             (Mutex::new(receiver), AbortOnDropHandle::new(runtime::io().spawn(Arc::clone(&self.plan).run(sender))))
         };
         let pending = self.running.get_or_init(start).await.0.lock().await.recv().await;
+        runtime::give_way().await;
         futures::future::OptionFuture::from(pending).await.transpose()
     }
 }

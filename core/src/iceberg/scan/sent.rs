@@ -9,7 +9,7 @@ use super::{FileTask, IcebergProvider, Scan, ScanExec};
 use crate::error::{ErrorKind, Result};
 use crate::iceberg::table::Table;
 use crate::runtime::{Memory, Meter};
-use crate::storage::{FileShare, Storage};
+use crate::storage::{FileShare, ScannedFile, Storage};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct SentTable {
@@ -57,10 +57,13 @@ impl SentTable {
 }
 
 impl ScanExec {
-    /// Each with its size, and whether its row groups can be read apart.
-    pub fn files(&self) -> Vec<(String, u64, bool)> {
+    pub fn files(&self) -> Vec<ScannedFile> {
         let can_split = |task: &FileTask| task.file.format == "PARQUET" && self.scan.limit.is_none();
-        self.scan.files.iter().map(|task| (task.file.path.clone(), task.file.size, can_split(task))).collect()
+        self.scan
+            .files
+            .iter()
+            .map(|task| ScannedFile { path: task.file.path.clone(), size: task.file.size, can_split: can_split(task) })
+            .collect()
     }
 
     /// `None` if it does not read all of these.

@@ -89,7 +89,7 @@ pub(crate) async fn write_files(
         }
         table.meter.rows.add(batch.num_rows() as u64);
         // A source that is always ready would otherwise never let a cancel in.
-        tokio::task::yield_now().await;
+        runtime::give_way().await;
     }
     uploads.extend(open.map(upload).transpose()?);
     written.extend(futures::future::try_join_all(uploads.into_iter().map(|(_, upload)| upload)).await?);

@@ -51,7 +51,7 @@ pub(crate) async fn totals(result: &ResultSet, selection: &Selection) -> Result<
                 *floating.get_or_insert(0.0) += sum.unwrap_or(0.0);
             }
         }
-        tokio::task::yield_now().await;
+        crate::runtime::give_way().await;
     }
     let exact = exact
         .filter(|_| kinds().any(DataType::is_numeric))

@@ -42,7 +42,7 @@ fn place(text: &str) -> Result<Vec<String>, &'static str> {
 
 pub fn run(Arguments { allow_write, memory_limit }: Arguments) -> anyhow::Result<()> {
     let can_write = !allow_write.is_empty();
-    let lakelens = crate::cli::open(memory_limit)?.confined(Sandbox { writable: allow_write, max_rows: MAX_ROWS });
+    let lakelens = super::open(memory_limit)?.confined(Sandbox { writable: allow_write, max_rows: MAX_ROWS });
     let server = Server { lakelens: lakelens.clone(), can_write, left_at: Arc::default() };
     let serve = async {
         let ((input, output), left_at) = (rmcp::transport::stdio(), Arc::clone(&server.left_at));
