@@ -1,4 +1,4 @@
-"""How Lakelens alone grows with files, deletes and tables. The tables are on the local disk."""
+"""How Lakelens alone grows with files, deletes and tables."""
 
 from __future__ import annotations
 
@@ -8,8 +8,11 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import jobs
+import pyarrow as pa
+
+from bench import engines, jobs
 from bench.engines import Rows
+from support import oracles, seaweedfs
 from support.forge import Forge, field
 
 ID = field(1, "id", "long")
@@ -49,6 +52,13 @@ def home_with_many_tables(data: Path) -> Path:
     return home
 
 
+def many_rest_tables(server: seaweedfs.SeaweedFs) -> None:
+    catalog = oracles.rest_catalog(server)
+    catalog.create_namespace_if_not_exists("big")
+    for number in range(len(catalog.list_tables("big")), 10_000):
+        catalog.create_table(f"big.t{number}", pa.schema({"id": pa.int64()}))
+
+
 def report(data: Path) -> bool:
     """Prints the table. Returns whether every answer was right."""
     home, verdicts = home_with_many_tables(data), list[bool]()
@@ -72,6 +82,15 @@ def report(data: Path) -> bool:
         sum_over(many_deletes, deletes, sum(key for key in range(2 * deletes) if key % 4 > 1))
 
     row("SHOW TABLES, 10,000 in `local`", "SHOW TABLES FROM local.big", lambda rows: len(rows) == 10_000)
+    (stored := data / "many-tables").mkdir(exist_ok=True)
+    with seaweedfs.running(stored, checks_catalog_keys=False) as server:
+        jobs.built(data / "many-tables-made", lambda _: many_rest_tables(server))
+        engines.connect(home, server)
+        try:
+            row("SHOW TABLES, 10,000 in SeaweedFS", "SHOW TABLES FROM lake.big", lambda rows: len(rows) == 10_000)
+            row("count(*) of one of those", "SELECT count(*) FROM lake.big.t7777", lambda rows: rows == [[0]])
+        finally:
+            engines.run(home, "connection", "remove", "lake")
     inbox = jobs.built(data / "inbox-100000", many_csv_files)
     with tempfile.TemporaryDirectory(dir=data) as folder:
         for label in ("COPY INTO of 100,000 new files", "The same again, with nothing new"):

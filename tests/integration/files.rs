@@ -25,6 +25,7 @@ fn a_file_is_previewed_corrected_and_saved_as_a_table() {
     window.click("Save as table…");
     assert_eq!(window.value_of("Table name"), "shop_sales");
     window.fill("Namespace", "imports");
+    window.wait_for("CREATE SCHEMA IF NOT EXISTS local.imports");
     window.press(egui::Modifiers::NONE, egui::Key::Enter);
     window.wait_for("Created local.imports.shop_sales with 2 rows");
     window.click("Done");

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use egui::{ColorImage, Key, Ui};
+use egui::{ColorImage, Ui};
 use image::ImageEncoder;
 use lakelens_core::{ErrorKind, Result, SavedTab, ScriptFile, write_file};
 
