@@ -22,8 +22,10 @@ pub use jobs::{LastRun, ScheduledJob};
 pub use presets::Preset;
 pub use pyiceberg::Imported;
 pub(crate) use scratch::Scratch;
+pub(crate) use settings::check_time_zone;
+#[cfg(feature = "cluster")]
+pub(crate) use settings::cluster_address;
 pub use settings::{Settings, Theme};
-pub(crate) use settings::{check_time_zone, cluster_address};
 pub(crate) use stored::{Connections, Stored};
 pub use workspace::{SavedTab, ScriptFile, Workspace, read_script};
 
