@@ -309,6 +309,17 @@ def test_a_slow_call_holds_up_no_other_and_can_be_cancelled(world, reader):
     assert all(f"SELECT {number} AS n" in history(world.lake) for number in range(8))
 
 
+@pytest.mark.parametrize("condition", ["a.value < b.value", "a.value + b.value < 0", "a.value % 1 = b.value % 1"])
+def test_a_cancelled_join_gives_its_threads_back(world, reader, condition):
+    sql = f"SELECT count(*) FROM range(2500) a JOIN range(100000000) b ON {condition}"
+    slow = [reader.start("query", sql=f"{sql} -- {number}") for number in range(3)]
+    time.sleep(3)
+    for call in slow:
+        call.cancel()
+    eventually(lambda: sum(sql in other for other in history(world.lake)) == len(slow))
+    assert reader.start("query", sql="SELECT sum(value) AS n FROM range(99999)").result(PATIENCE_SECONDS).json()["rows"]
+
+
 def test_a_cancelled_save_leaves_no_table(world, writer):
     slow = writer.start("save_as_table", sql=ENDLESS, table="notes.never")
     writer.query("SELECT 1")

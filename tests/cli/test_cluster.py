@@ -160,7 +160,8 @@ def test_cancelling_frees_the_executors(tpch, cluster):
     time.sleep(1.5)
     endless.send_signal(signal.SIGINT)
     assert b"Cancelled" in endless.communicate()[1]
-    assert_same(tpch, cluster, ["SELECT max(l_comment) FROM lineitem"])
+    # Each executor has one core, so one that is still busy would hold up its share.
+    assert_same(tpch, cluster, ["SELECT max(l_comment) FROM lineitem"] * 3)
 
 
 @pytest.mark.parametrize("survivors", [1, 0])

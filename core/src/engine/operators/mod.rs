@@ -4,6 +4,7 @@
 
 mod aggregate;
 mod join;
+mod paced;
 mod projection;
 mod replay;
 mod sliced_join;
@@ -14,7 +15,6 @@ mod spill;
 mod window;
 
 use std::fmt;
-
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
@@ -25,7 +25,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::execution_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
-use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::metrics::{
     Count, ExecutionPlanMetricsSet, MetricBuilder, MetricValue, MetricsSet, Time,
 };
@@ -35,6 +35,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, coop};
 use futures::{Stream, TryStreamExt};
 
+use self::paced::Paced;
 use crate::config::Scratch;
 use crate::error::Result;
 use crate::runtime::{OperatorPool, StatementPool};
@@ -51,6 +52,10 @@ pub(super) struct Resources {
 
 pub(super) fn supervise(plan: Plan, resources: &Arc<Resources>) -> datafusion::error::Result<Plan> {
     let wrap = |plan: Plan| {
+        if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
+            let join = with_inputs(&plan, vec![Arc::clone(join.left()), Arc::new(Paced(Arc::clone(join.right())))])?;
+            return Ok(Transformed::yes(Arc::new(Paced(Supervised::over(join, None, resources))) as Plan));
+        }
         let holds_memory = ["Sort", "Aggregate", "Join", "Window"].iter().any(|kind| plan.name().contains(kind));
         Ok(if holds_memory || projection::may_swell(&plan) {
             let (grouping, plan) =
@@ -217,6 +222,7 @@ impl ExecutionPlan for Supervised {
         };
         let count = metric().output_rows(partition);
         let counted = output.inspect_ok(move |batch| count.add(batch.num_rows()));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), counted)))
+        // A join can give many batches for one that it takes.
+        Ok(Box::pin(coop::cooperative(RecordBatchStreamAdapter::new(self.schema(), counted))))
     }
 }
