@@ -13,6 +13,8 @@ const MAX_LISTED: usize = 60;
 pub struct Completion {
     /// The word, while suggestions are wanted for it.
     pub word: Option<Range<usize>>,
+    /// The statements around the cursor, so that a keystroke need not read all of a long script.
+    pub near: Option<Range<usize>>,
     scope: CompletionScope,
     /// Asked for once, and narrowed here with each letter.
     known: Keyed<CompletionScope, Vec<Suggestion>>,
@@ -27,7 +29,10 @@ impl Completion {
     pub fn update(&mut self, editor: &Editor, is_asked: bool) {
         let (text, cursor) = (editor.text(), editor.selection().end);
         let is_in_name = text[..cursor].ends_with(|c: char| c.is_alphanumeric() || "_.".contains(c));
-        let found = (is_asked || is_in_name).then(|| completion_at(text, cursor)).flatten();
+        let near = self.near.clone().filter(|near| near.contains(&cursor)).unwrap_or(0..text.len());
+        let [start, end] = [near.start, near.end].map(|offset| text.floor_char_boundary(offset));
+        let found = (is_asked || is_in_name).then(|| completion_at(&text[start..end], cursor - start)).flatten();
+        let found = found.map(|(word, scope)| (start + word.start..start + word.end, scope));
         (self.word, self.scope) =
             found.map_or((None, std::mem::take(&mut self.scope)), |(word, scope)| (Some(word), scope));
         self.is_deliberate = is_asked || self.word.as_ref().is_some_and(|word| text[..word.start].ends_with('.'));

@@ -68,13 +68,19 @@ impl QueryTab {
     pub fn statement_among_several(&mut self, lakelens: &Lakelens) -> Option<Range<usize>> {
         let text = self.editor.text();
         if !text.trim_end().trim_end_matches(';').contains(';') {
+            self.completion.near = None;
             return None;
         }
         let statements = self.statements.get(self.editor.revision(), |_| {
             let text = text.to_owned();
             lakelens.background(move || Ok(statement_ranges(&text)))
         });
-        statement_at(text, statements.value().filter(|all| all.len() > 1)?, self.editor.selection().end)
+        let (all, cursor) = (statements.value().filter(|all| all.len() > 1)?, self.editor.selection().end);
+        // One more on each side, since these ranges lag a keystroke behind.
+        let next = all.partition_point(|statement| statement.start <= cursor);
+        let start = next.checked_sub(2).map_or(0, |before| all[before].start);
+        self.completion.near = Some(start..all.get(next + 1).map_or(usize::MAX, |after| after.end));
+        statement_at(text, all, cursor)
     }
 
     pub fn script_to_run(&mut self, scope: Scope) -> String {

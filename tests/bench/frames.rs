@@ -119,7 +119,7 @@ fn numbers(rows: u64, columns: usize) -> String {
     let columns: Vec<_> = (0..columns)
         .map(|column| format!("CAST((value + {column}) * 7919 % 30000 AS smallint) AS measure_{column:04}"))
         .collect();
-    format!("SELECT {} FROM range({rows})", columns.join(", "))
+    format!("SELECT {} FROM range({rows})", columns.join(",\n"))
 }
 
 fn main() {

@@ -85,6 +85,7 @@ def test_our_functions_and_every_kind_of_plan_give_the_same_answers(tpch, cluste
             "SELECT l_linestatus, count(DISTINCT l_partkey), count(DISTINCT l_suppkey), sum(l_orderkey), "
             "max(l_tax::double), median(l_quantity) FROM lineitem GROUP BY ALL ORDER BY 1"
         ),
+        "SELECT avg(v) OVER (ORDER BY i ROWS 1 PRECEDING) FROM (VALUES (1, 1e20), (2, 1), (3, 2)) r(i, v) ORDER BY i",
         "SELECT count(DISTINCT o_custkey), sum(o_shippriority) FROM orders",
         "SELECT sum(place) FROM (SELECT rank() OVER (PARTITION BY l_suppkey ORDER BY l_tax) AS place FROM lineitem)",
         "SELECT count(*), count(o_orderkey) FROM customer FULL JOIN orders ON c_custkey = o_custkey",

@@ -34,6 +34,7 @@ pub(super) struct Highlighter {
     /// The text and the theme's plain colour that the rest was made from.
     source: (String, Color32),
     line_starts: Vec<usize>,
+    /// From the start of the text, as far as it has been shown since the first edit.
     colors: Vec<(Range<usize>, Color32)>,
 }
 
@@ -43,18 +44,31 @@ impl Highlighter {
         start(lines.start)..start(lines.end)
     }
 
+    fn color_up_to(&mut self, ui: &Ui, end: usize) {
+        if self.colors.last().map_or(0, |(range, _)| range.end) >= end {
+            return;
+        }
+        // The last piece may be a comment or a text that goes on.
+        let start = self.colors.pop().map_or(0, |(range, _)| range.start);
+        let sections = highlighted(ui, &self.source.0[start..end], theme::code()).sections.into_iter();
+        self.colors.extend(
+            sections.map(|part| (start + part.byte_range.start.0..start + part.byte_range.end.0, part.format.color)),
+        );
+    }
+
     pub fn job(&mut self, ui: &Ui, text: &str, lines: Range<usize>) -> LayoutJob {
         let plain = palette(ui).text;
         if (self.source.0.as_str(), self.source.1) != (text, plain) {
-            let sections = highlighted(ui, text, theme::code()).sections.into_iter();
-            self.colors =
-                sections.map(|part| (part.byte_range.start.0..part.byte_range.end.0, part.format.color)).collect();
+            let same = self.source.0.bytes().zip(text.bytes()).take_while(|(old, new)| old == new).count();
+            let kept = if self.source.1 == plain { text[..text.floor_char_boundary(same)].rfind('\n') } else { None };
+            self.colors.truncate(self.colors.partition_point(|(range, _)| Some(range.end) <= kept));
             self.line_starts =
                 std::iter::once(0).chain(text.match_indices('\n').map(|(offset, _)| offset + 1)).collect();
             self.source = (text.to_owned(), plain);
         }
         let near = self
             .bytes_of(lines.start.saturating_sub(1) / STEP_LINES * STEP_LINES..lines.end.next_multiple_of(STEP_LINES));
+        self.color_up_to(ui, near.end);
         let mut job = LayoutJob::default();
         let mut append = |range: Range<usize>, color| {
             job.append(
@@ -70,5 +84,31 @@ impl Highlighter {
         }
         append(near.end..text.len(), plain);
         job
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn edits_and_scrolling_give_the_colours_of_a_fresh_start() {
+        let filler = "SELECT 'é', sum(a) FROM t; -- note\n".repeat(100);
+        let texts =
+            ["", "/* open", "/* shut */", "'open", "'shut'", "é"].map(|middle| format!("{filler}{middle}\n{filler}"));
+        let (ctx, mut kept) = (egui::Context::default(), Highlighter::default());
+        let mut output = ctx.run_ui(Default::default(), |ui| {
+            for (text, line) in texts.iter().flat_map(|text| [0, 70, 150].map(|line| (text, line))) {
+                let colors = |job: LayoutJob| -> Vec<_> {
+                    job.sections
+                        .iter()
+                        .flat_map(|part| (part.byte_range.start.0..part.byte_range.end.0).map(|_| part.format.color))
+                        .collect()
+                };
+                let fresh = Highlighter::default().job(ui, text, line..line + 20);
+                assert!(colors(kept.job(ui, text, line..line + 20)) == colors(fresh), "line {line}");
+            }
+        });
+        output.textures_delta.clear();
     }
 }

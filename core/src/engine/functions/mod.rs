@@ -31,10 +31,17 @@ pub(super) fn install(mut builder: SessionStateBuilder, time_zone: &str) -> Resu
     state.register_relation_planner(Arc::new(unnest::UnnestJoin))?;
     state.register_relation_planner(Arc::new(copies::NumberCopies))?;
     state.register_function_rewrite(Arc::new(coercion::Coercion))?;
-    state.register_udaf(Arc::new(AggregateUDF::new_from_impl(sum::CheckedSum::default())))?;
-    state.register_udaf(Arc::new(AggregateUDF::new_from_impl(reals::Mean::default())))?;
-    state.register_udaf(Arc::new(AggregateUDF::new_from_impl(reals::Percentile::default())))?;
-    [true, false].into_iter().try_for_each(|is_max| state.register_udaf(reals::Extreme::function(is_max)).map(drop))?;
+    for function in [
+        Arc::new(AggregateUDF::new_from_impl(sum::CheckedSum::default())),
+        Arc::new(AggregateUDF::new_from_impl(reals::Mean::default())),
+        Arc::new(AggregateUDF::new_from_impl(reals::Percentile::default())),
+        reals::Extreme::function(true),
+        reals::Extreme::function(false),
+    ] {
+        // DataFusion's own would stay under its aliases, and could take its name back in a copy of the state.
+        state.deregister_udaf(function.name())?;
+        state.register_udaf(function)?;
+    }
     let json = [
         json::json_as_text_udf(),
         json::json_contains_udf(),
@@ -67,4 +74,17 @@ pub(super) fn unlisted(name: &str) -> Option<datafusion::logical_expr::ScalarUDF
         scalar::uuid_parser(false),
     ];
     checked.into_iter().chain(others).find(|function| function.name() == name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_replaced_function_stays_under_an_alias() {
+        let state = install(SessionStateBuilder::new().with_default_features(), "UTC").unwrap();
+        let (aggregates, scalars) = (state.aggregate_functions(), state.scalar_functions());
+        aggregates.iter().for_each(|(alias, function)| assert!(aggregates[function.name()] == *function, "{alias}"));
+        scalars.iter().for_each(|(alias, function)| assert!(scalars[function.name()] == *function, "{alias}"));
+    }
 }

@@ -83,6 +83,10 @@ impl AggregateUDFImpl for Mean {
         "avg"
     }
 
+    fn aliases(&self) -> &[String] {
+        self.0.aliases()
+    }
+
     fn signature(&self) -> &Signature {
         self.0.signature()
     }

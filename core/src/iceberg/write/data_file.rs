@@ -41,9 +41,12 @@ pub(crate) async fn write_files(
     scratch: &Path,
 ) -> Result<Vec<DataFile>> {
     let (metadata, table) = (&write.metadata, write.table());
-    let schema = Arc::new(Schema::new(
-        metadata.current_schema().as_struct().fields().iter().map(|field| stored_field(field)).collect::<Vec<_>>(),
-    ));
+    // Queries give text as views, which Parquet's writer takes without a copy.
+    let viewed = |field: Field| {
+        if *field.data_type() == DataType::Utf8 { field.with_data_type(DataType::Utf8View) } else { field }
+    };
+    let fields = metadata.current_schema().as_struct().fields().iter().map(|field| viewed(stored_field(field)));
+    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
     let property = |name: &str| metadata.properties().get(name);
     let target_bytes = property("write.target-file-size-bytes")
         .and_then(|size| size.parse().ok())

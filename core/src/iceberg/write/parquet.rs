@@ -9,11 +9,10 @@ use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_writer::{
     ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
 };
-use datafusion::parquet::file::metadata::ParquetMetaData;
-use datafusion::parquet::file::writer::SerializedFileWriter;
-
 use datafusion::parquet::basic::{Compression, ZstdLevel};
+use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::parquet::file::writer::SerializedFileWriter;
 
 use crate::error::{ErrorKind, Result};
 use crate::runtime::{Fork, batch_bytes};
@@ -22,10 +21,15 @@ const MAX_ROW_GROUP_ROWS: usize = 1 << 20;
 const MAX_ROW_GROUP_BYTES: usize = 128 << 20;
 /// How much is gathered before it is shared out.
 const ROUND_BYTES: usize = 8 << 20;
+/// A column of mostly distinct values gives up its dictionary at this size. Until then it is hashed in vain.
+const MAX_DICTIONARY_BYTES: usize = 256 << 10;
 
 /// Without a codec, zstd.
 pub(crate) fn parquet_properties(codec: Option<Compression>) -> WriterProperties {
-    WriterProperties::builder().set_compression(codec.unwrap_or(Compression::ZSTD(ZstdLevel::default()))).build()
+    WriterProperties::builder()
+        .set_compression(codec.unwrap_or(Compression::ZSTD(ZstdLevel::default())))
+        .set_dictionary_page_size_limit(MAX_DICTIONARY_BYTES)
+        .build()
 }
 
 pub(crate) fn parquet_codec(name: &str) -> Result<Compression> {
