@@ -11,6 +11,8 @@ use crate::widgets::theme::{self, palette};
 
 /// The coloured lines move in steps of this many, so that scrolling rarely lays the text out again.
 const STEP_LINES: usize = 64;
+/// A text in quotes is known for one only when its end is seen.
+const LOOK_AHEAD_LINES: usize = 2 * STEP_LINES;
 
 pub fn highlighted(ui: &Ui, sql: &str, font: FontId) -> LayoutJob {
     let colors = palette(ui);
@@ -48,8 +50,11 @@ impl Highlighter {
         if self.colors.last().map_or(0, |(range, _)| range.end) >= end {
             return;
         }
-        // The last piece may be a comment or a text that goes on.
-        let start = self.colors.pop().map_or(0, |(range, _)| range.start);
+        // What follows may close a quote, or go on with the last piece.
+        let is_open = |piece: &[u8]| b"'\"".contains(&piece[0]) && !piece[1..].ends_with(&piece[..1]);
+        let open = self.colors.iter().position(|(range, _)| is_open(&self.source.0.as_bytes()[range.clone()]));
+        self.colors.truncate(open.unwrap_or(self.colors.len().saturating_sub(1)));
+        let start = self.colors.last().map_or(0, |(range, _)| range.end);
         let sections = highlighted(ui, &self.source.0[start..end], theme::code()).sections.into_iter();
         self.colors.extend(
             sections.map(|part| (start + part.byte_range.start.0..start + part.byte_range.end.0, part.format.color)),
@@ -68,7 +73,7 @@ impl Highlighter {
         }
         let near = self
             .bytes_of(lines.start.saturating_sub(1) / STEP_LINES * STEP_LINES..lines.end.next_multiple_of(STEP_LINES));
-        self.color_up_to(ui, near.end);
+        self.color_up_to(ui, self.bytes_of(0..(lines.end + LOOK_AHEAD_LINES).next_multiple_of(STEP_LINES)).end);
         let mut job = LayoutJob::default();
         let mut append = |range: Range<usize>, color| {
             job.append(
@@ -93,12 +98,12 @@ mod tests {
 
     #[test]
     fn edits_and_scrolling_give_the_colours_of_a_fresh_start() {
-        let filler = "SELECT 'é', sum(a) FROM t; -- note\n".repeat(100);
+        let filler = "SELECT 'é', sum(a) FROM t; -- note\n".repeat(400);
         let texts =
             ["", "/* open", "/* shut */", "'open", "'shut'", "é"].map(|middle| format!("{filler}{middle}\n{filler}"));
         let (ctx, mut kept) = (egui::Context::default(), Highlighter::default());
         let mut output = ctx.run_ui(Default::default(), |ui| {
-            for (text, line) in texts.iter().flat_map(|text| [0, 70, 150].map(|line| (text, line))) {
+            for (text, line) in texts.iter().flat_map(|text| [0, 390, 500, 700].map(|line| (text, line))) {
                 let colors = |job: LayoutJob| -> Vec<_> {
                     job.sections
                         .iter()
