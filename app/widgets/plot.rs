@@ -81,7 +81,8 @@ pub fn plot_ui(ui: &mut Ui, id: impl egui::AsIdSalt, chart: &Chart, kind: ChartK
         for ((name, points), color) in chart.series.iter().zip(colors.series) {
             match kind {
                 ChartKind::Line if points.len() > 1 => {
-                    plot.line(Line::new(name, points.clone()).color(color).width(1.6))
+                    // A band would fill the wedge before two points that share a pixel's width.
+                    plot.line(Line::new(name, points.clone()).color(color).width(1.6).allow_band(false))
                 }
                 ChartKind::Line | ChartKind::Scatter => {
                     let radius = if points.len() > 1000 { 1.6 } else { 3.0 };
