@@ -110,7 +110,8 @@ fn a_wrong_secret_fails_at_sign_in_and_can_be_edited_or_removed() {
     window.fill("Secret access key", "not-the-secret");
     window.click("Test");
     window.wait_for("Check the access key");
-    assert!(window.shows("Reach the server: passed") && window.shows("Sign in: failed") && window.shows("403"));
+    window.wait_for("Sign in: failed");
+    assert!(window.shows("Reach the server: passed") && window.shows("403"));
     window.click("Save");
 
     window.right_click("weed");
@@ -158,7 +159,10 @@ fn a_sort_beyond_the_memory_limit_shows_its_spill_and_every_row() {
     window.wait_for("Spilling");
     window.wait_for("MiB in sort");
     window.wait_for("Spilled");
-    assert!(window.shows("1,000,000 rows") && window.shows("Memory limit 32.0 MiB"));
+    // The query can end in the middle of a frame, whose first half then shows it running.
+    window.settle();
+    window.wait_for("1,000,000 rows");
+    assert!(window.shows("Memory limit 32.0 MiB"));
     window.click("Result rows");
     window.press(Modifiers::NONE, Key::End);
     let last = (1..=1_000_000u64).max_by_key(|value| value * 7919 % 1_000_003).unwrap().to_string();
