@@ -6,12 +6,12 @@ mod jobs;
 mod paste;
 mod presets;
 pub(crate) mod pyiceberg;
+mod replacement;
 mod scratch;
 mod settings;
 mod stored;
 mod workspace;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 pub use connection::{Auth, Connection, ConnectionKind, LOCAL, SecretSlot};
@@ -21,6 +21,8 @@ pub(crate) use jobs::Jobs;
 pub use jobs::{LastRun, ScheduledJob};
 pub use presets::Preset;
 pub use pyiceberg::Imported;
+pub(crate) use replacement::Replacement;
+pub use replacement::write_file;
 pub(crate) use scratch::Scratch;
 pub(crate) use settings::check_time_zone;
 #[cfg(feature = "cluster")]
@@ -80,69 +82,4 @@ pub(crate) fn lock_file(path: &Path) -> Result<std::fs::File> {
     let file = std::fs::File::create(path)?;
     file.lock()?;
     Ok(file)
-}
-
-/// A file that takes the place of `target` whole, or not at all.
-pub(crate) struct Replacement {
-    file: tempfile::NamedTempFile,
-    target: PathBuf,
-}
-
-impl Replacement {
-    pub fn begin(target: &Path) -> Result<Self> {
-        // Resolving first replaces what a link points to, and not the link.
-        let target = target.canonicalize().or_else(|_| std::path::absolute(target))?;
-        let existing = target.metadata().ok();
-        if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
-            return Err(ErrorKind::Invalid.error(format!("Not a regular file: {}", target.display())));
-        }
-        let folder = target.parent().unwrap_or(&target);
-        let file = tempfile::Builder::new()
-            .prefix(&Self::prefix(&target))
-            .make_in(folder, |path| std::fs::File::create_new(path))
-            .map_err(|error| ErrorKind::Io.error(format!("Cannot write in {}: {}", folder.display(), error.kind())))?;
-        // Not every file system has locks.
-        file.as_file().try_lock().ok();
-        if let Some(existing) = existing {
-            file.as_file().set_permissions(existing.permissions())?;
-        }
-        Ok(Self { file, target })
-    }
-
-    pub fn file(&self) -> &std::fs::File {
-        self.file.as_file()
-    }
-
-    fn prefix(target: &Path) -> String {
-        format!(".lakelens-{:08x}-", crate::naming::hash(target.file_name()) as u32)
-    }
-
-    /// Removes what a killed process left of its replacement for `target`.
-    pub fn sweep(target: &Path) {
-        let target = target.canonicalize().unwrap_or(target.into());
-        let neighbours = target.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
-        for left in neighbours.filter(|entry| entry.file_name().to_string_lossy().starts_with(&Self::prefix(&target))) {
-            if std::fs::File::open(left.path()).is_ok_and(|file| file.try_lock().is_ok()) {
-                std::fs::remove_file(left.path()).ok();
-            }
-        }
-    }
-
-    /// The finished file, and where it belongs.
-    pub fn close(self) -> Result<(tempfile::TempPath, PathBuf)> {
-        self.file.as_file().sync_all()?;
-        Ok((self.file.into_temp_path(), self.target))
-    }
-
-    pub fn finish(self) -> Result<()> {
-        let (file, target) = self.close()?;
-        Ok(file.persist(target).map_err(|failure| failure.error)?)
-    }
-}
-
-/// Replaces the file whole, or not at all. Blocks.
-pub fn write_file(target: &Path, contents: &[u8]) -> Result<()> {
-    let replacement = Replacement::begin(target)?;
-    replacement.file().write_all(contents)?;
-    replacement.finish()
 }

@@ -36,15 +36,24 @@ fn piece(decode: impl FnOnce() -> Result<RecordBatch> + Send + 'static) -> Piece
     Box::new(std::iter::once_with(decode))
 }
 
-/// Runs `read` on a thread of its own, a few items ahead of the stream. It ends early if the stream is dropped.
+/// Runs `read` on a thread of its own, some megabytes ahead of the stream. It ends early if the stream is dropped.
+///
+/// `read` gives each item with its size in bytes.
 fn read_ahead<T: Send + 'static>(
-    read: impl FnOnce(&dyn Fn(T) -> Result<()>) -> Result<()> + Send + 'static,
+    read: impl FnOnce(&dyn Fn(T, usize) -> Result<()>) -> Result<()> + Send + 'static,
 ) -> BoxStream<'static, Result<T>> {
     use futures::{FutureExt, StreamExt};
-    let (sender, mut receiver) = tokio::sync::mpsc::channel(2);
-    let unwanted = |_| crate::ErrorKind::Cancelled.error("Cancelled");
-    let reading =
-        crate::runtime::cpu().spawn_blocking(move || read(&|item| sender.blocking_send(item).map_err(unwanted)));
+    const SLOTS: usize = 12;
+    const AHEAD_BYTES: usize = 12 << 20;
+    let (sender, mut receiver) = tokio::sync::mpsc::channel(SLOTS);
+    let send = move |item, bytes: usize| {
+        // The larger an item, the emptier the queue must be.
+        let others = (AHEAD_BYTES / bytes.max(1)).min(SLOTS - 1);
+        let slots = futures::executor::block_on(sender.reserve_many(SLOTS - others));
+        let slot = slots.ok().and_then(|mut slots| slots.next());
+        slot.map(|slot| slot.send(item)).ok_or_else(|| crate::ErrorKind::Cancelled.error("Cancelled"))
+    };
+    let reading = crate::runtime::cpu().spawn_blocking(move || read(&send));
     let failure = reading.map(|outcome| outcome.map_err(Into::into).and_then(|outcome| outcome).err().map(Err));
     futures::stream::poll_fn(move |context| receiver.poll_recv(context))
         .map(Ok)

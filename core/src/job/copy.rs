@@ -1,6 +1,6 @@
 //! `COPY … TO`, `INTO OUTFILE` and `INSERT INTO FUNCTION`. Files are written aside, and take their places once all are whole.
 
-use std::io::BufWriter;
+use std::io::{BufWriter, Write};
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
@@ -59,8 +59,8 @@ impl Executor<'_> {
             }
             (Location::Disk(target), true) => {
                 Replacement::sweep(&target);
-                let replacement = Replacement::begin(&target)?;
-                self.write_file(&plan, &writing, replacement.file()).await.map_err(|error| in_writing(error, path))?;
+                let mut replacement = Replacement::begin(&target)?;
+                self.write_file(&plan, &writing, &mut replacement).await.map_err(|error| in_writing(error, path))?;
                 planner.begin_commit()?;
                 replacement.finish()?;
             }
@@ -136,7 +136,7 @@ impl Executor<'_> {
         })
     }
 
-    async fn write_file(&self, plan: &LogicalPlan, writing: &Writing, file: &std::fs::File) -> Result<()> {
+    async fn write_file(&self, plan: &LogicalPlan, writing: &Writing, file: impl Write + Send) -> Result<()> {
         let rows = self.planner.start(plan, Phase::Writing).await?;
         let schema = plain_schema(&rows.schema());
         let mut writer = writing.writer(&schema, BufWriter::new(file))?;

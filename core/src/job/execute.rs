@@ -21,6 +21,7 @@ use crate::export::Writing;
 use crate::files::Format;
 use crate::results::{ResultSet, plain_batch, plain_schema};
 
+use crate::runtime;
 use crate::sql::Action;
 
 #[derive(Default)]
@@ -179,7 +180,7 @@ async fn write_rows(
         let mut writer = writing.writer(&schema, &mut *out)?;
         for batch in held.batches(0..held.rows(), &Vec::from_iter(0..schema.fields().len())) {
             writer.write(&batch?)?;
-            crate::runtime::give_way().await;
+            runtime::give_way().await;
         }
         return writer.finish();
     }
@@ -196,15 +197,21 @@ async fn write_rows(
 
 pub(super) async fn drain(
     planner: &Planner,
-    mut rows: SendableRecordBatchStream,
+    rows: SendableRecordBatchStream,
     schema: &SchemaRef,
     mut take: impl FnMut(&RecordBatch) -> Result<()>,
 ) -> Result<()> {
-    while let Some(batch) = rows.try_next().await? {
+    // The query works on its next batch while this thread writes the last.
+    let fetch = |mut rows: SendableRecordBatchStream| {
+        runtime::spawn(runtime::cpu(), async move { Ok(rows.try_next().await?.map(|batch| (batch, rows))) })
+    };
+    let mut next = fetch(rows);
+    while let Some((batch, rows)) = next.await? {
+        next = fetch(rows);
         take(&plain_batch(&batch, schema)?)?;
         planner.meter.rows.add(batch.num_rows() as u64);
         // A source that is always ready would otherwise never let a cancel in.
-        crate::runtime::give_way().await;
+        runtime::give_way().await;
     }
     Ok(())
 }

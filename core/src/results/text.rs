@@ -4,10 +4,11 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, AsArray, RecordBatch, StringArray, StringBuilder};
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::{DataType, Date32Type, FieldRef};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use chrono::{Datelike, NaiveDate};
 
 use crate::error::Result;
 use crate::iceberg::types::is_uuid;
@@ -59,15 +60,26 @@ fn column(field: &FieldRef, array: &dyn Array, style: Style) -> Result<StringArr
             .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z")),
     };
     let formatter = ArrayFormatter::try_new(array, &options.with_display_error(false))?;
+    let days = array.as_primitive_opt::<Date32Type>();
     for row in 0..array.len() {
         if is_null(row) {
             texts.append_null();
+        } else if let Some(date) = days.and_then(|days| iso_date(days.value(row))) {
+            texts.append_value(std::str::from_utf8(&date)?);
         } else {
             formatter.value(row).write(&mut texts)?;
             texts.append_value("");
         }
     }
     Ok(texts.finish())
+}
+
+/// Chrono prints a date one character at a time, which takes longer than all else in a typical row.
+fn iso_date(days: i32) -> Option<[u8; 10]> {
+    let date = NaiveDate::from_epoch_days(days).filter(|date| (0..=9999).contains(&date.year()))?;
+    let pairs = [date.year() as u32 / 100, date.year() as u32 % 100, date.month(), date.day()];
+    let [[a, b], [c, d], [e, f], [g, h]] = pairs.map(|pair| [b'0' + (pair / 10) as u8, b'0' + (pair % 10) as u8]);
+    Some([a, b, c, d, b'-', e, f, b'-', g, h])
 }
 
 pub(crate) fn json_encoder<'a>(field: &'a FieldRef, array: &'a dyn Array) -> Result<NullableEncoder<'a>, ArrowError> {

@@ -7,9 +7,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::Buffer;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{ByteViewType, DataType};
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use parking_lot::Mutex;
@@ -96,8 +96,8 @@ pub(crate) fn batch_bytes(batch: &RecordBatch) -> usize {
             offsets.len() * 4 + array_bytes(&values.slice(first, last - first))
         };
         match array.data_type() {
-            DataType::Utf8View => array.len() * 16 + array.as_string_view().total_buffer_bytes_used(),
-            DataType::BinaryView => array.len() * 16 + array.as_binary_view().total_buffer_bytes_used(),
+            DataType::Utf8View => array.len() * 16 + long_bytes(array.as_string_view()),
+            DataType::BinaryView => array.len() * 16 + long_bytes(array.as_binary_view()),
             DataType::Struct(_) => array.as_struct().columns().iter().map(|column| array_bytes(column)).sum(),
             DataType::List(_) => within(array.as_list::<i32>().value_offsets(), array.as_list::<i32>().values()),
             DataType::Map(..) => within(array.as_map().value_offsets(), array.as_map().entries()),
@@ -107,13 +107,18 @@ pub(crate) fn batch_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| array_bytes(column)).sum()
 }
 
+/// The bytes of the values that do not fit in their views.
+fn long_bytes<T: ByteViewType>(array: &GenericByteViewArray<T>) -> usize {
+    if array.data_buffers().is_empty() { 0 } else { array.total_buffer_bytes_used() }
+}
+
 /// Copies text out of buffers that mostly hold other rows, so that those can be freed.
 pub(crate) fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
     let is_sparse = |used: usize, buffers: &[Buffer]| used + used / 4 < buffers.iter().map(Buffer::len).sum();
     let column = |column: &ArrayRef| -> ArrayRef {
         match (column.as_string_view_opt(), column.as_binary_view_opt()) {
-            (Some(text), _) if is_sparse(text.total_buffer_bytes_used(), text.data_buffers()) => Arc::new(text.gc()),
-            (_, Some(data)) if is_sparse(data.total_buffer_bytes_used(), data.data_buffers()) => Arc::new(data.gc()),
+            (Some(text), _) if is_sparse(long_bytes(text), text.data_buffers()) => Arc::new(text.gc()),
+            (_, Some(data)) if is_sparse(long_bytes(data), data.data_buffers()) => Arc::new(data.gc()),
             _ => Arc::clone(column),
         }
     };

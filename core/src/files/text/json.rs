@@ -1,10 +1,11 @@
 //! The rows of a chunk of JSON: observed for their types, or decoded. Only the fields that are needed are parsed.
 
-use jiter::{Jiter, JiterError, Peek};
+use jiter::{JiterError, Peek};
 
 use super::chunks::Chunk;
 use super::decoder::{Decoder, Values};
-use super::mongo::{self, Unwrapped};
+use super::json_parser::Parser;
+use super::mongo::Unwrapped;
 use super::reading::{MAX_MEMBERS, Reading};
 use super::shape::{Members, Shape};
 use super::{Fault, Outcome};
@@ -31,81 +32,6 @@ impl From<JiterError> for Stop<'_> {
     }
 }
 
-/// A key as JSON writes it, with its colon.
-#[derive(Clone, Debug)]
-pub(super) struct Key {
-    text: String,
-    /// Its first 16 bytes as a number, and which bits of that count. Most keys are too short for `memcmp` to pay.
-    head: (u128, u128),
-}
-
-impl Key {
-    pub fn new(name: &str) -> Self {
-        let text = format!("{}:", serde_json::Value::from(name));
-        let head = text
-            .bytes()
-            .take(16)
-            .rev()
-            .fold((0, 0), |(bits, mask), byte| (bits << 8 | u128::from(byte), mask << 8 | 0xff));
-        Self { text, head }
-    }
-
-    #[inline(always)]
-    fn starts(&self, bytes: &[u8]) -> bool {
-        match bytes.first_chunk().filter(|_| self.text.len() <= 16) {
-            Some(head) => u128::from_le_bytes(*head) & self.head.1 == self.head.0,
-            None => bytes.starts_with(self.text.as_bytes()),
-        }
-    }
-}
-
-#[derive(Clone)]
-struct Parser<'a> {
-    /// What `jiter` reads, and how much of the whole text lies before that.
-    text: &'a str,
-    passed: usize,
-    jiter: Jiter<'a>,
-}
-
-impl<'a> Parser<'a> {
-    #[inline]
-    fn new(text: &'a str) -> Self {
-        Self { text, passed: 0, jiter: Jiter::new(text.as_bytes()).with_allow_inf_nan() }
-    }
-
-    #[inline]
-    fn position(&self) -> usize {
-        self.passed + self.jiter.current_index()
-    }
-
-    /// Passes over `lead` and a key if they come next. Parsing the keys of each row anew would double the work.
-    #[inline(always)]
-    fn takes_key(&mut self, lead: u8, reading: &Reading) -> bool {
-        let (at, bytes) = (self.jiter.current_index(), self.text.as_bytes());
-        let start = at + 1 + usize::from(bytes.get(at + 1) == Some(&b' '));
-        let end = start + reading.json_key.text.len();
-        let is_next = bytes.get(at) == Some(&lead) && reading.json_key.starts(bytes.get(start..).unwrap_or_default());
-        if is_next {
-            *self = Self { passed: self.passed + end, ..Self::new(&self.text[end..]) };
-        }
-        is_next
-    }
-
-    /// The next value as it is written.
-    #[inline]
-    fn raw(&mut self, peek: Peek) -> Result<&'a str, JiterError> {
-        let start = self.jiter.current_index();
-        self.jiter.known_skip(peek).map(|()| &self.text[start..self.jiter.current_index()])
-    }
-
-    /// The value inside an object such as `{"$oid": …}`, which is then passed over.
-    #[inline]
-    fn unwrapped(&mut self, peek: Peek) -> Result<Option<Unwrapped>, JiterError> {
-        let found = (peek == Peek::Object).then(|| mongo::unwrap(&self.text[self.jiter.current_index()..])).flatten();
-        found.map(|found| self.jiter.known_skip(peek).map(|()| found)).transpose()
-    }
-}
-
 /// Calls `take` at the start of each row. Returns the rows taken and the lines skipped.
 fn each_row<'r>(
     chunk: &Chunk,
@@ -115,7 +41,7 @@ fn each_row<'r>(
 ) -> Outcome<(usize, u64)> {
     let is_whole = |line: &&str| {
         let mut parser = Parser::new(line);
-        line.trim().is_empty() || parser.jiter.next_skip().and_then(|()| parser.jiter.finish()).is_ok()
+        line.trim().is_empty() || parser.with(|jiter| jiter.next_skip().and_then(|()| jiter.finish())).is_ok()
     };
     let skipped = if options.skips_bad_lines && !is_sequence(text) && !text.lines().any(|line| line.trim() == "{") {
         text.lines().filter(|line| !is_whole(line)).count()
@@ -128,12 +54,12 @@ fn each_row<'r>(
     let text = good.as_deref().unwrap_or(text).trim_ascii_end();
     let (mut parser, mut rows) = (Parser::new(text), 0);
     while parser.position() < text.len() {
-        let peek = parser.jiter.peek();
+        let peek = parser.peek();
         let before = &text.as_bytes()[..parser.position()];
         match peek.map_err(Stop::from).and_then(|peek| take(&mut parser, peek)) {
             Ok(()) => rows += 1,
             Err(Stop::Syntax(error)) => {
-                let index = parser.passed + error.index;
+                let index = error.index;
                 // A row that is cut short shows only at the start of the next line.
                 let is_cut = text
                     .get(before.len()..index)
@@ -146,7 +72,7 @@ fn each_row<'r>(
             }
             Err(Stop::Misfit(reading, start)) => {
                 let mut value = Parser::new(&text[start..]);
-                let value = value.jiter.peek().and_then(|peek| value.raw(peek)).unwrap_or_default();
+                let value = value.peek().and_then(|peek| value.raw(peek)).unwrap_or_default();
                 return Err(Fault::misfit(chunk, &text.as_bytes()[..start], reading, value));
             }
             Err(Stop::NewKey) => {
@@ -163,8 +89,8 @@ fn each_row<'r>(
 
 fn is_sequence(text: &str) -> bool {
     let (mut parser, end) = (Parser::new(text), text.trim_ascii_end().len());
-    while parser.jiter.current_index() < end {
-        if parser.jiter.next_skip().is_err() {
+    while parser.position() < end {
+        if parser.with(|jiter| jiter.next_skip()).is_err() {
             return false;
         }
     }
@@ -197,11 +123,11 @@ fn observe_members(
     depth: usize,
     options: &ReadOptions,
 ) -> Result<(), JiterError> {
-    let mut next = parser.jiter.known_object()?.map(|key| members.place(key, 0));
+    let mut next = parser.with(|jiter| Ok(jiter.known_object()?.map(|key| members.place(key, 0))))?;
     while let Some(place) = next {
-        let peek = parser.jiter.peek()?;
+        let peek = parser.peek()?;
         observe_value(parser, peek, &mut members.all[place].1, depth + 1, options)?;
-        next = parser.jiter.next_key()?.map(|key| members.place(key, place + 1));
+        next = parser.with(|jiter| Ok(jiter.next_key()?.map(|key| members.place(key, place + 1))))?;
     }
     Ok(())
 }
@@ -230,8 +156,8 @@ fn observe_value(
                 _ => Shape::Unknown,
             });
             match (peek, &mut *shape) {
-                (Peek::Null, _) | (_, Shape::Text) => parser.jiter.known_skip(peek)?,
-                (Peek::String, _) => shape.observe_string(parser.jiter.known_str()?, options),
+                (Peek::Null, _) | (_, Shape::Text) => parser.skip(peek)?,
+                (Peek::String, _) => shape.observe_string(&parser.string()?, options),
                 (Peek::Object, Shape::Struct(members)) => {
                     observe_members(parser, members, depth, options)?;
                     if members.all.len() > MAX_MEMBERS {
@@ -239,10 +165,10 @@ fn observe_value(
                     }
                 }
                 (Peek::Array, Shape::List(item)) => {
-                    let mut next = parser.jiter.known_array()?;
+                    let mut next = parser.with(|jiter| jiter.known_array())?;
                     while let Some(peek) = next {
                         observe_value(parser, peek, item, depth + 1, options)?;
-                        next = parser.jiter.array_step()?;
+                        next = parser.with(|jiter| jiter.array_step())?;
                     }
                 }
                 (Peek::True | Peek::False, _) => parser.raw(peek).map(|_| shape.merge(Shape::Bool))?,
@@ -270,7 +196,7 @@ pub(super) fn decode<'r>(
             (_, None) if value.is_none() && options.structure.is_some() => {
                 return Err(Stop::Bad("it is not a JSON object".into()));
             }
-            (_, None) => parser.jiter.known_skip(peek)?,
+            (_, None) => parser.skip(peek)?,
         }
         Ok(())
     };
@@ -280,7 +206,7 @@ pub(super) fn decode<'r>(
             (Err(Stop::Misfit(reading, _)), Some(start)) if reading.is_declared => {
                 columns.iter_mut().flatten().for_each(|column| column.truncate(row));
                 *parser = start;
-                parser.jiter.known_skip(peek)?;
+                parser.skip(peek)?;
             }
             (outcome, _) => row += outcome.map(|()| 1)?,
         }
@@ -308,30 +234,29 @@ fn decode_members<'r>(
         (from..readings.len()).chain(0..from).find(|place| readings[*place].key.as_bytes() == key)
     };
     let find = |raw: &[u8], from: usize| exact(raw, from).or_else(|| exact(unescaped(raw)?.as_bytes(), 0));
-    let is_expected = |parser: &mut Parser, lead, place: usize| {
-        readings.get(place).is_some_and(|reading| parser.takes_key(lead, reading))
-    };
     let mut from = 0;
-    let mut next = if is_expected(parser, b'{', 0) {
+    let mut next = if parser.takes_key(b'{', readings.first()) {
         Some(Some(0))
     } else {
-        parser.jiter.next_object_bytes()?.map(|key| find(key, 0))
+        parser.with(|jiter| Ok(jiter.next_object_bytes()?.map(|key| find(key, 0))))?
     };
     while let Some(place) = next {
-        let peek = parser.jiter.peek()?;
+        let peek = parser.peek()?;
         match place.and_then(|place| fields[place].as_mut()) {
             Some(decoder) if decoder.len() > row => {
                 return Err(Stop::Bad(format!("an object has the key {} twice", decoder.reading.field.name())));
             }
             Some(decoder) => decode_value(parser, peek, decoder)?,
             None if place.is_none() && takes_new_keys => return Err(Stop::NewKey),
-            None => parser.jiter.known_skip(peek)?,
+            None => parser.skip(peek)?,
         }
         from = place.map_or(from, |place| place + 1);
-        next = if is_expected(parser, b',', from) {
+        next = if parser.takes_key(b',', readings.get(from)) {
             Some(Some(from))
+        } else if parser.takes(b'}') {
+            None
         } else {
-            parser.jiter.next_key_bytes()?.map(|key| find(key, from))
+            parser.with(|jiter| Ok(jiter.next_key_bytes()?.map(|key| find(key, from))))?
         };
     }
     Ok(())
@@ -350,11 +275,11 @@ fn decode_value<'r>(parser: &mut Parser, peek: Peek, decoder: &mut Decoder<'r>) 
     let pushed = match (peek, &mut decoder.values) {
         (Peek::Null, _) => {
             decoder.push_null();
-            return Ok(parser.jiter.known_null()?);
+            return Ok(parser.skip(peek)?);
         }
-        (Peek::String, Values::Text(_)) => decoder.push_plain(parser.jiter.known_str()?).filter(|()| !reading.is_open),
-        (Peek::String, _) if is_declared => decoder.push_written(parser.jiter.known_str()?),
-        (Peek::String, _) if takes_strings() => decoder.push_plain(parser.jiter.known_str()?),
+        (Peek::String, Values::Text(_)) => decoder.push_plain(&parser.string()?).filter(|()| !reading.is_open),
+        (Peek::String, _) if is_declared => decoder.push_written(&parser.string()?),
+        (Peek::String, _) if takes_strings() => decoder.push_plain(&parser.string()?),
         (Peek::String, _) => None,
         (Peek::Object, _) if let Some(found) = parser.unwrapped(peek)? => match found {
             Unwrapped::Text(_) if !takes_strings() => None,
@@ -367,21 +292,21 @@ fn decode_value<'r>(parser: &mut Parser, peek: Peek, decoder: &mut Decoder<'r>) 
             Some(())
         }
         (Peek::Object, Values::Map { offsets, keys, value }) => {
-            let mut has_more = parser.jiter.known_object()?.map(|key| keys.push(key));
+            let mut has_more = parser.with(|jiter| Ok(jiter.known_object()?.map(|key| keys.push(key))))?;
             while has_more.is_some() {
-                let peek = parser.jiter.peek()?;
+                let peek = parser.peek()?;
                 decode_value(parser, peek, value)?;
-                has_more = parser.jiter.next_key()?.map(|key| keys.push(key));
+                has_more = parser.with(|jiter| Ok(jiter.next_key()?.map(|key| keys.push(key))))?;
             }
             offsets.push(value.len() as i32);
             decoder.nulls.append_non_null();
             Some(())
         }
         (Peek::Array, Values::List { offsets, item }) => {
-            let mut next = parser.jiter.known_array()?;
+            let mut next = parser.with(|jiter| jiter.known_array())?;
             while let Some(peek) = next {
                 decode_value(parser, peek, item)?;
-                next = parser.jiter.array_step()?;
+                next = parser.with(|jiter| jiter.array_step())?;
             }
             offsets.push(item.len() as i32);
             decoder.nulls.append_non_null();
@@ -395,6 +320,6 @@ fn decode_value<'r>(parser: &mut Parser, peek: Peek, decoder: &mut Decoder<'r>) 
 /// A nested value that a CSV field holds as JSON.
 pub(super) fn push_document(decoder: &mut Decoder, text: &str) -> Option<()> {
     let mut parser = Parser::new(text);
-    let peek = parser.jiter.peek().ok()?;
-    decode_value(&mut parser, peek, decoder).ok().and_then(|()| parser.jiter.finish().ok())
+    let peek = parser.peek().ok()?;
+    decode_value(&mut parser, peek, decoder).ok().and_then(|()| parser.with(|jiter| jiter.finish()).ok())
 }

@@ -8,6 +8,7 @@ mod decoder;
 mod delimited;
 mod documents;
 mod json;
+mod json_parser;
 mod layout;
 mod moment;
 mod mongo;
@@ -130,7 +131,8 @@ fn parts(
         };
         while let Some(mut chunk) = chunks.next(&mut cut)? {
             let bad_lines = if request.options.skips_bad_lines { chunk.remove_undecodable_lines() } else { 0 };
-            emit(Part { chunk, bad_lines, layout: layout.clone(), is_last: chunks.is_at_end })?;
+            let bytes = chunk.len();
+            emit(Part { chunk, bad_lines, layout: layout.clone(), is_last: chunks.is_at_end }, bytes)?;
             if is_sample {
                 break;
             }

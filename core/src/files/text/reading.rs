@@ -18,7 +18,7 @@ pub(super) struct Reading {
     pub field: FieldRef,
     /// Its name in the files, whose case may differ.
     pub key: String,
-    pub json_key: super::json::Key,
+    pub json_key: super::json_parser::Key,
     /// A declared type also takes what would have kept an inferred one text, such as `007`.
     pub is_declared: bool,
     /// No value has shown the type, so the first real one proves the guess wrong.
@@ -108,7 +108,7 @@ impl<'a> Setting<'a> {
             doubt: doubt.filter(|_| !field.data_type().is_string()),
             field: Arc::new(field),
             key: name.into(),
-            json_key: super::json::Key::new(name),
+            json_key: super::json_parser::Key::new(name),
             is_unsettled: self.is_guess
                 && self.has_decimal_comma.is_none()
                 && !is_declared

@@ -16,7 +16,7 @@ use crate::files::{Piece, Pieces, Request};
 use crate::iceberg::parquet::{self, TAIL_BYTES};
 use crate::iceberg::types::uuid_field;
 use crate::runtime::{self, Memory};
-use crate::storage::Chunk;
+use crate::storage::{Chunk, Location};
 
 /// Wide rows come in smaller batches.
 const BATCH_BYTES: usize = 4 << 20;
@@ -111,7 +111,13 @@ pub(super) fn pieces(
         .iter()
         .map(|group| parquet::ranges(footer, *group, &roots).iter().map(|range| range.end - range.start).sum::<u64>())
         .max();
-    let ahead = (request.memory.limit() as u64 / 32 / largest.unwrap_or(0).max(1)).clamp(1, 8) as usize;
+    // A disk answers at once, and each group that waits takes fresh memory.
+    let most = if matches!(Location::parse(&input.entry.location), Ok(Location::Disk(_))) {
+        runtime::cores().min(8) as u64
+    } else {
+        8
+    };
+    let ahead = (request.memory.limit() as u64 / 32 / largest.unwrap_or(0).max(1)).clamp(1, most) as usize;
     let (input, footer, meter, share) = (
         Arc::clone(input),
         Arc::clone(footer),

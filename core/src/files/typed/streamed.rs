@@ -16,7 +16,7 @@ use crate::error::{Result, decoding};
 use crate::files::input::{Cursor, Input};
 use crate::files::{Format, Piece, Pieces, piece, read_ahead};
 use crate::iceberg::AvroFile;
-use crate::runtime::{self, Meter, rows_within};
+use crate::runtime::{self, Meter, batch_bytes, rows_within};
 
 const AVRO_PIECE_BYTES: u64 = 1 << 20;
 const BATCH_BYTES: usize = 2 << 20;
@@ -45,7 +45,8 @@ pub(super) fn pieces(input: Arc<Input>, roots: Vec<usize>, meter: Arc<Meter>) ->
         }
         let mut batches = decoding(&input.name, || batches(&input, Some(roots)))?;
         while let Some(batch) = decoding(&input.name, || Ok(batches.next().transpose()?))? {
-            emit(in_parts(batch))?;
+            let bytes = batch_bytes(&batch);
+            emit(in_parts(batch), bytes)?;
         }
         meter.bytes_scanned.add(input.stored_bytes());
         Ok(())
@@ -89,7 +90,7 @@ fn batches(input: &Arc<Input>, roots: Option<Vec<usize>>) -> Result<Box<dyn Reco
 }
 
 /// Each piece is a small Avro file of its own: the header, and the blocks up to some sync marker.
-fn avro_pieces(input: &Arc<Input>, meter: Arc<Meter>, emit: &dyn Fn(Piece) -> Result<()>) -> Result<()> {
+fn avro_pieces(input: &Arc<Input>, meter: Arc<Meter>, emit: &dyn Fn(Piece, usize) -> Result<()>) -> Result<()> {
     let (mut source, mut buffer, mut header) = (input.reader(Some(meter))?, Vec::new(), Bytes::new());
     loop {
         let is_last = source
@@ -111,7 +112,7 @@ fn avro_pieces(input: &Arc<Input>, meter: Arc<Meter>, emit: &dyn Fn(Piece) -> Re
             let rest = [&header[..], &buffer[end..]].concat();
             buffer.truncate(end);
             let (file, input) = (std::mem::replace(&mut buffer, rest), Arc::clone(input));
-            emit(piece(move || decoding(&input.name, || AvroFile::open(file.into())?.records())))?;
+            emit(piece(move || decoding(&input.name, || AvroFile::open(file.into())?.records())), end)?;
         }
         if is_last {
             return Ok(());
