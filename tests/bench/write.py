@@ -11,6 +11,15 @@ from support import oracles
 from support.seaweedfs import BUCKET, SeaweedFs
 
 SUMMARY = "SELECT count(*), sum(hash(l_orderkey, l_extendedprice, l_shipdate, l_comment)) FROM "
+# The filter keeps every row, but no bound shows that, so each row is decoded and encoded again.
+COPIES = {"Lakelens": ("kept", ""), "Lakelens, encoding anew": ("encoded", "WHERE l_linenumber % 9 > 0")}
+
+
+def with_lakelens(server: SeaweedFs, data: Path, table: str, where: str) -> jobs.Outcome:
+    with tempfile.TemporaryDirectory(dir=data) as folder:
+        engines.connect(home := Path(folder), server)
+        copy = f"CREATE TABLE lake.copies.{table} AS FROM lake.tpch.lineitem {where}"
+        return jobs.lakelens(home, copy, "--memory-limit=1GiB")
 
 
 def with_pyiceberg(server: SeaweedFs) -> jobs.Outcome:
@@ -36,22 +45,20 @@ def report(server: SeaweedFs, data: Path) -> bool:
     for leftover in catalog.list_tables("copies"):
         catalog.purge_table(leftover)
     source = oracles.scan(catalog.load_table("tpch.lineitem"))
-    with tempfile.TemporaryDirectory(dir=data) as folder:
-        engines.connect(home := Path(folder), server)
-        copy = "CREATE TABLE lake.copies.lakelens AS FROM lake.tpch.lineitem"
-        outcomes = {"Lakelens": jobs.lakelens(home, copy, "--memory-limit=1GiB")}
+    outcomes = {engine: with_lakelens(server, data, *copy) for engine, copy in COPIES.items()}
     outcomes["PyIceberg"] = jobs.fresh(with_pyiceberg, server)
     outcomes["DuckDB"] = jobs.fresh(with_duckdb, server, source)
 
     duck = oracles.duck(server)
     print("\n| Copying lineitem | Seconds | Peak MiB | Written MiB | Over Lakelens |\n|---|--:|--:|--:|--:|")
     for engine, outcome in outcomes.items():
-        files = "pyiceberg/data/duckdb" if engine == "DuckDB" else f"{engine.lower()}/data/*-*"
+        table = COPIES[engine][0] if engine in COPIES else "pyiceberg"
+        files = f"{table}/data/{'duckdb' if engine == 'DuckDB' else '*-*'}"
         [(size,)] = duck.execute(f"SELECT sum(size) FROM read_blob('s3://{BUCKET}/copies/{files}.parquet')").fetchall()
         ratio = outcome.seconds / outcomes["Lakelens"].seconds
         print(f"| {engine} | {outcome.seconds:.2f} | {outcome.peak_mib} | {size >> 20} | {ratio:.1f}x |")
-    copied = oracles.scan(catalog.load_table("copies.lakelens"))
-    is_right = duck.execute(SUMMARY + copied).fetchall() == duck.execute(SUMMARY + source).fetchall()
-    for table in catalog.list_tables("copies"):
-        catalog.purge_table(table)
+    copies = [oracles.scan(catalog.load_table(("copies", table))) for table, _ in COPIES.values()]
+    is_right = len({duck.execute(SUMMARY + rows).fetchone() for rows in [source, *copies]}) == 1
+    for copy in catalog.list_tables("copies"):
+        catalog.purge_table(copy)
     return is_right

@@ -9,6 +9,7 @@ import pytest
 
 from support import oracles
 from support.seaweedfs import BUCKET, KEYS, SeaweedFs
+from support.writes import new_place
 
 
 class Lakelens:
@@ -98,6 +99,16 @@ def catalog(server):
 @pytest.fixture
 def namespace():
     return f"n{uuid.uuid4().hex[:10]}"
+
+
+@pytest.fixture(scope="module")
+def duck(server):
+    return oracles.duck(server)
+
+
+@pytest.fixture
+def local(lake, namespace, duck):
+    return new_place(lake, "local", namespace, None, duck)
 
 
 @pytest.fixture

@@ -9,26 +9,17 @@ from pyiceberg.transforms import BucketTransform
 from pyiceberg.types import LongType, StringType
 
 from support import oracles
+from support.forge import File, Forge, field
 from support.fronts import ARN, AWS_KEYS, RestFront, S3TablesFront, StorageFront
-from support.writes import LocalFront, new_place
+from support.writes import LocalFront, commit_deletes, new_place
 
 TWO = "SELECT * FROM (VALUES (1, 'a'), (2, 'b')) v(id, k)"
 TWO_ROWS = [(1, "a"), (2, "b")]
 
 
-@pytest.fixture(scope="module")
-def duck(server):
-    return oracles.duck(server)
-
-
 @pytest.fixture(params=["local", "weed"])
 def place(request, weed, catalog, namespace, duck):
     return new_place(weed, request.param, namespace, catalog, duck)
-
-
-@pytest.fixture
-def local(lake, namespace, duck):
-    return new_place(lake, "local", namespace, None, duck)
 
 
 def layout(table):
@@ -207,6 +198,27 @@ def test_writing_to_a_table_that_pyiceberg_evolved(place, version):
     assert place.table().scan("k = 'b' AND id > 1").to_arrow().num_rows == 1
     place.run("INSERT OVERWRITE @t SELECT 'm', id, k FROM @t")
     assert place.rows() == [("m", 1, "a"), ("m", 5000000000, "b")] and totals(place.table())[0] == 2
+
+
+@pytest.mark.parametrize(("version", "kind"), [(2, "equality"), (3, "equality"), (3, "vector")])
+def test_an_append_keeps_other_writers_deletes_and_escapes_them(local, tmp_path, version, kind):
+    """PyIceberg cannot read equality deletes."""
+
+    def rows():
+        by_duckdb = local.duck.execute(f"FROM {oracles.scan(local.table())} ORDER BY ALL").fetchall()
+        assert local.lake.rows(local.sql("FROM @t ORDER BY ALL")) == by_duckdb
+        return by_duckdb
+
+    local.run(f"CREATE TABLE @t WITH ('format-version' = '{version}') AS {TWO}")
+    forge, [data] = Forge(tmp_path / "deletes", field(1, "id", "long")), data_files(local.table())
+    target = File({"file_path": data.file_path, "partition": {}}, 0)
+    deletes = forge.deletion_vector(target, [0]) if kind == "vector" else forge.equality_deletes([{"id": 1}], [1])
+    commit_deletes(local, deletes)
+    assert rows() == [(2, "b")]
+    local.run("INSERT INTO @t VALUES (1, 'again')")
+    assert rows() == [(1, "again"), (2, "b")] and totals(local.table()) == [3, 2, 1]
+    local.run("INSERT OVERWRITE @t SELECT id, k || '!' FROM @t")
+    assert rows() == [(1, "again!"), (2, "b!")] and totals(local.table()) == [2, 1, 0]
 
 
 @pytest.mark.parametrize("options", ["", "PARTITIONED BY (bucket(1, id))"])

@@ -66,14 +66,9 @@ def on_disk(location):
     return Path(location.removeprefix("file://"))
 
 
-@pytest.fixture(scope="module")
-def duck():
-    return oracles.duck()
-
-
 @pytest.fixture
-def place(lake, namespace, duck):
-    return new_place(lake, "local", namespace, None, duck)
+def place(local):
+    return local
 
 
 @pytest.fixture

@@ -21,14 +21,9 @@ REFRESH = "REFRESH MATERIALIZED VIEW @v"
 PATIENCE_SECONDS = 60
 
 
-@pytest.fixture(scope="module")
-def duck():
-    return oracles.duck()
-
-
 @pytest.fixture
-def place(lake, namespace, duck):
-    return new_place(lake, "local", namespace, None, duck)
+def place(local):
+    return local
 
 
 @pytest.fixture

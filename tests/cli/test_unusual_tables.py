@@ -208,6 +208,15 @@ def test_mapped_avro_reads_named_records_enums_and_maps_of_pairs(lake, forge):
     assert lake.rows(f"FROM {table.sql}") == [({"n": 1}, {"n": 2}, {"5": {"n": 3}}, "HEARTS")]
 
 
+def test_an_avro_file_of_many_blocks_keeps_its_order_for_deletes(lake, forge):
+    table = forge(ID, field(2, "text", "string"))
+    set_name_mapping(table, mapped(1, "id"), mapped(2, "text"))
+    rows = [{"id": key, "text": f"{key:0100}"} for key in range(30_000)]
+    table.commit(data := avro_file(table, record("row", id="int", text="string"), rows))
+    table.commit(table.position_deletes([(data, at) for at in range(len(rows)) if at % 9_999]))
+    assert lake.results(f"FROM {table.sql} ORDER BY id")[0] == rows[::9_999]
+
+
 def test_an_empty_avro_record_does_not_shift_the_columns_after_it(lake, forge):
     table = forge(field(1, "e", struct_of()), field(2, "a", "int"), field(3, "b", "int"))
     table.commit(avro_file(table, record("row", e=record("e"), a="int", b="int"), [{"e": {}, "a": 1, "b": 2}]))
@@ -354,3 +363,26 @@ def test_columns_from_the_memory_cache_equal_what_was_written(lake, forge):
     # The later statements read the metadata file again, and nothing else.
     fetched = [json.loads(line)["bytes_fetched"] for line in done.stderr.splitlines()]
     assert fetched[1:] == [only_metadata_file(table).stat().st_size] * 2
+
+
+def test_filters_and_groups_on_cached_columns_agree_with_duckdb(lake, forge, duck):
+    """The files' texts overlap, so they share dictionaries. The first file's `x` is no number."""
+    chance = random.Random(1)
+    table = forge(ID, field(2, "word", "string"), field(3, "price", "double"), field(4, "code", "string"))
+
+    def row(part):
+        word = chance.choice([None, *(f"{'long ' * (at % 2) * 3}{at}" for at in range(part * 5, part * 5 + 60))])
+        price = chance.choice([None, round(chance.uniform(-9, 9 * 10**part), part % 4)])
+        return {"id": part, "word": word, "price": price, "code": chance.choice("12" if part else "12x")}
+
+    parts = [[row(part) for _ in range(500)] for part in range(8)]
+    table.commit(*(table.parquet(rows) for rows in parts))
+    duck.register("given", pa.Table.from_pylist([row for rows in parts for row in rows]))
+    prices = [0, 2.5, -9, 1e300, *chance.sample([row["price"] for row in parts[2] if row["price"]], 3)]
+    filters = [f"price {operator} {price:e}" for price in prices for operator in ("=", "<", ">=")]
+    filters += ["word LIKE '%7'", "word IS NULL", "id > 0 AND CAST(code AS int) = 2"]
+    query = "SELECT word, count(*), max(price), min(code) FROM {} WHERE {} GROUP BY word ORDER BY word"
+    found = lake.results(";".join(query.format(table.sql, where) for where in ["true", *filters]))
+    for where, rows in zip(filters, found[1:], strict=True):
+        expected = duck.execute(query.format("given", where.replace("CAST", "TRY_CAST"))).fetchall()
+        assert [tuple(row.values()) for row in rows] == expected, where

@@ -106,11 +106,6 @@ def check_filters(place, rows, column, values):
         assert found == expected, f"DuckDB: {where} {parameters} in {table.spec()}"
 
 
-@pytest.fixture(scope="module")
-def duck(server):
-    return oracles.duck(server)
-
-
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_tables_read_back(weed, catalog, namespace, duck, tmp_path, seed):
     chance = random.Random(seed)

@@ -8,6 +8,7 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -16,6 +17,7 @@ from pyiceberg.catalog import Catalog
 from pyiceberg.table import CommitTableRequest, Table
 
 from support import oracles
+from support.forge import File
 from support.fronts import Front, Request, RestFront, answer, refuse
 from support.seaweedfs import BUCKET, KEYS, SeaweedFs
 from support.signing import Reply, send
@@ -79,6 +81,38 @@ def check_manifests(table: Table) -> None:
             header = fastavro.reader(stream).metadata["avro.schema"]  # type: ignore[arg-type]
         names = re.findall(r'"name":\s*"([^"]*)"', header)
         assert [name for name in names if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)] == [], "Not Avro names"
+
+
+def commit_deletes(place: Place, deletes: File) -> None:
+    """Adds a delete file to the local table t, which has one snapshot. No library at hand can commit one."""
+
+    def beside(location: str, change: Callable[[list[Any]], list[Any]], **header: str) -> Path:
+        path = Path(location.removeprefix("file://"))
+        with path.open("rb") as old, (changed := path.with_stem("deletes-" + path.stem)).open("wb") as new:
+            reader = fastavro.reader(old)
+            kept = {key: value for key, value in reader.metadata.items() if not key.startswith("avro.")}
+            fastavro.writer(
+                new, json.loads(reader.metadata["avro.schema"]), change(list(reader)), metadata=kept | header
+            )
+        return changed
+
+    def with_deletes(listed: list[Any]) -> list[Any]:
+        entry = {"status": 1, "snapshot_id": 2, "data_file": deletes.entry}
+        manifest = beside(listed[0]["manifest_path"], lambda _: [entry], content="deletes")
+        where = {"manifest_path": str(manifest), "manifest_length": manifest.stat().st_size, "content": 1}
+        numbers = {"sequence_number": 2, "min_sequence_number": 2, "added_snapshot_id": 2, "added_rows_count": 1}
+        return [*listed, listed[0] | where | numbers | {"first_row_id": None}]
+
+    path = Path(place.table().metadata_location.removeprefix("file://"))
+    metadata = json.loads(path.read_text())
+    [parent] = metadata["snapshots"]
+    snapshot = parent | {"snapshot-id": 2, "parent-snapshot-id": parent["snapshot-id"], "sequence-number": 2}
+    snapshot["manifest-list"] = str(beside(parent["manifest-list"], with_deletes))
+    snapshot["summary"] = parent["summary"] | {"operation": "delete", "total-delete-files": "1"}
+    metadata["snapshots"].append(snapshot)
+    metadata["snapshot-log"].append({"snapshot-id": 2, "timestamp-ms": parent["timestamp-ms"]})
+    metadata["refs"]["main"]["snapshot-id"] = 2
+    path.write_text(json.dumps(metadata | {"current-snapshot-id": 2, "last-sequence-number": 2}))
 
 
 class LocalFront(Front):

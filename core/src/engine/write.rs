@@ -7,17 +7,18 @@ use ::iceberg::spec::{DataFile, NullOrder, SortDirection, TableMetadata, Transfo
 use arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
 use arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::{Column, ScalarValue};
-
+use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 
+use super::fit::sources_of;
 use super::functions::array_function;
 use super::lookup::DEFAULT_NAMESPACE;
 use super::{Attached, Planner, TableName};
 use crate::catalog::{Catalog, TableId};
 use crate::config::LOCAL;
 use crate::error::{Error, ErrorKind, Result};
-use crate::iceberg::types;
 use crate::iceberg::write::{self, Layout, Mode, Target, Write};
+use crate::iceberg::{IcebergProvider, types};
 use crate::runtime::Phase;
 use crate::sql;
 use crate::sql::ast::{self, Ident};
@@ -107,12 +108,36 @@ impl Planner {
     ) -> Result<Vec<DataFile>> {
         let fields = write.metadata.current_schema().as_struct().fields();
         let wanted: Fields = fields.iter().map(|field| types::query_field(field)).collect();
+        if let Some(copied) = self.copy_rows(write, &rows, &wanted, columns).await? {
+            return Ok(copied);
+        }
         let default = |index: usize| {
             Ok(ScalarValue::try_from_array(&write::write_default(&fields[index], wanted[index].data_type())?, 0)?)
         };
         let plan =
             arranged(self.fit_columns(self.on_cluster(rows).await?, &wanted, columns, default)?, &write.metadata)?;
         write::write_files(write, self.start(&plan, Phase::Writing).await?, self.engine.scratch()?.path()).await
+    }
+
+    /// `None` unless `rows` are whole files of another table, stored just as this one would store them.
+    async fn copy_rows(
+        &self,
+        write: &Write,
+        rows: &LogicalPlan,
+        wanted: &Fields,
+        columns: Option<&[Ident]>,
+    ) -> Result<Option<Vec<DataFile>>> {
+        let sources =
+            sources_of(wanted, rows.schema().fields().len(), columns)?.into_iter().collect::<Option<Vec<_>>>();
+        let Some(sources) = sources.filter(|_| only_picks(rows) && self.session.cluster.is_none()) else {
+            return Ok(None);
+        };
+        let copied =
+            write::copy_files(write, &self.physical(rows).await?, &sources, self.engine.scratch()?.path()).await?;
+        if copied.is_none() {
+            self.meter.restart_scans();
+        }
+        Ok(copied)
     }
 
     /// Writes `rows` in one commit, and returns its snapshot.
@@ -151,6 +176,19 @@ impl Planner {
             _ => Ok(false),
         };
         dropped.map_err(|error| error.context(format!("The new table {} may have been left behind", target.id)))
+    }
+}
+
+/// Whether `plan` is no more than some columns and rows of one Iceberg table.
+fn only_picks(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::TableScan(scan) => {
+            source_as_provider(&scan.source).is_ok_and(|table| table.is::<IcebergProvider>())
+        }
+        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_) => {
+            plan.inputs().into_iter().all(only_picks)
+        }
+        _ => false,
     }
 }
 

@@ -25,7 +25,12 @@ pub(crate) fn checked_cast(array: &ArrayRef, target: &Field, on_loss: &dyn Fn(Lo
     use DataType::*;
     Ok(match (array.data_type(), target.data_type()) {
         (from @ &Decimal128(precision, _), to) if from == to => {
-            array.as_primitive::<Decimal128Type>().validate_decimal_precision(precision).map(|()| Arc::clone(array))?
+            let (decimals, limit) = (array.as_primitive::<Decimal128Type>(), 10u128.pow(precision.into()));
+            // Arrow's check names the value, but is several times slower.
+            if decimals.values().iter().any(|value| value.unsigned_abs() >= limit) {
+                decimals.validate_decimal_precision(precision)?;
+            }
+            Arc::clone(array)
         }
         (from, to) if from == to => Arc::clone(array),
         (Null, to) => new_null_array(to, array.len()),

@@ -4,7 +4,7 @@
 //! quietly at a cut, and loops when a block's count is too low. So the container is checked here,
 //! and handed to it as one plain block.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io::Read;
 
 use arrow::array::RecordBatch;
@@ -19,13 +19,14 @@ use crate::error::{Error, ErrorKind, Result};
 
 const MAGIC: &[u8] = b"Obj\x01";
 const SYNC_BYTES: usize = 16;
+const BATCH_BYTES: usize = 1 << 20;
 
 pub(crate) struct AvroFile {
     properties: Vec<(Bytes, Bytes)>,
     schema: Value,
     sync: Bytes,
-    blocks: Vec<Bytes>,
-    rows: u64,
+    /// Each with its number of rows.
+    blocks: VecDeque<(u64, Bytes)>,
 }
 
 impl AvroFile {
@@ -63,7 +64,7 @@ impl AvroFile {
             }
         }
         let mut file =
-            Self { properties, schema: Value::Null, sync: take(&mut rest, SYNC_BYTES)?, blocks: Vec::new(), rows: 0 };
+            Self { properties, schema: Value::Null, sync: take(&mut rest, SYNC_BYTES)?, blocks: VecDeque::new() };
         file.schema = serde_json::from_str(file.property("avro.schema").unwrap_or_default())?;
         Ok((file, rest))
     }
@@ -71,8 +72,7 @@ impl AvroFile {
     pub fn open(bytes: Bytes) -> Result<Self> {
         let (mut file, mut rest) = Self::without_blocks(bytes)?;
         while rest.has_remaining() {
-            file.rows = file.rows.saturating_add(long(&mut rest)?.unsigned_abs());
-            file.blocks.push(sized(&mut rest)?);
+            file.blocks.push_back((long(&mut rest)?.unsigned_abs(), sized(&mut rest)?));
             if take(&mut rest, SYNC_BYTES)? != file.sync {
                 return Err(ErrorKind::Corrupt.error("a block does not end in the sync marker"));
             }
@@ -89,15 +89,30 @@ impl AvroFile {
     }
 
     pub fn records(mut self) -> Result<RecordBatch> {
-        let mut data = Vec::new();
-        self.blocks.iter().try_for_each(|block| decompress(self.property("avro.codec"), block, &mut data))?;
-        simplify(&mut self.schema);
-        let mut framed = header_with([[b"avro.schema", self.schema.to_string().as_bytes()]].into_iter(), &self.sync);
+        self.next_records(usize::MAX)
+    }
+
+    /// The records, a few blocks at a time.
+    pub(in crate::iceberg) fn batches(mut self) -> impl Iterator<Item = Result<RecordBatch>> {
+        std::iter::from_fn(move || (!self.blocks.is_empty()).then(|| self.next_records(BATCH_BYTES)))
+    }
+
+    /// Takes blocks until they have unpacked to `bytes`.
+    fn next_records(&mut self, bytes: usize) -> Result<RecordBatch> {
+        let (mut data, mut rows, mut schema) = (Vec::new(), 0u64, self.schema.clone());
+        while data.len() < bytes
+            && let Some((count, block)) = self.blocks.pop_front()
+        {
+            decompress(self.property("avro.codec"), &block, &mut data)?;
+            rows = rows.saturating_add(count);
+        }
+        simplify(&mut schema);
+        let mut framed = header_with([[b"avro.schema", schema.to_string().as_bytes()]].into_iter(), &self.sync);
         // The batch size stops the decoder at the declared count; whatever follows is an error.
         put_length(&mut framed, i32::MAX as usize);
         put_length(&mut framed, data.len());
         let miscounted = || ErrorKind::Corrupt.error("its blocks do not hold the rows they declare");
-        let rows = usize::try_from(self.rows).ok().filter(|rows| *rows <= data.len()).ok_or_else(miscounted)?;
+        let rows = usize::try_from(rows).ok().filter(|rows| *rows <= data.len()).ok_or_else(miscounted)?;
         let source = Read::chain(Read::chain(&framed[..], &data[..]), &self.sync[..]);
         let mut reader = ReaderBuilder::new().with_batch_size(rows.max(1)).build(source)?;
         let batch = reader.next().transpose()?.unwrap_or_else(|| RecordBatch::new_empty(reader.schema()));

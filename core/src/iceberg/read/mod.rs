@@ -58,9 +58,18 @@ pub(super) fn read_whole(
         }
         "AVRO" => {
             let avro = avro::AvroFile::open(bytes)?;
-            let (ids, all) = (avro.ids().or_by_name(metadata), avro.records()?);
-            let starts = (0..all.num_rows()).step_by(BATCH_ROWS);
-            (ids, Box::new(starts.map(move |start| Ok(all.slice(start, BATCH_ROWS.min(all.num_rows() - start))))))
+            let in_parts = |all: RecordBatch| {
+                let starts = (0..all.num_rows()).step_by(BATCH_ROWS);
+                starts.map(move |start| Ok(all.slice(start, BATCH_ROWS.min(all.num_rows() - start))))
+            };
+            let (ids, batches) = (avro.ids().or_by_name(metadata), avro.batches());
+            (
+                ids,
+                Box::new(
+                    batches
+                        .flat_map(move |all| all.map_or_else(|error| vec![Err(error)], |all| in_parts(all).collect())),
+                ),
+            )
         }
         "ORC" => {
             let ids = orc::ids(&bytes)?.or_by_name(metadata);

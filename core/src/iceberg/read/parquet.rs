@@ -69,6 +69,12 @@ impl Footer {
         self.reader.metadata().row_groups()
     }
 
+    /// The place, among the leaves, of the top-level column `root`, or of the first one under it.
+    pub fn leaf_of(&self, root: usize) -> Option<usize> {
+        let schema = self.reader.parquet_schema();
+        (0..schema.num_columns()).find(|leaf| schema.get_column_root_idx(*leaf) == root)
+    }
+
     /// Decodes `roots` of one row group, or of all, in batches of [`BATCH_ROWS`].
     pub fn decode(
         &self,
@@ -167,7 +173,7 @@ fn ids(field: &Field) -> FileIds {
 }
 
 /// The parts of a file that are in memory.
-pub(crate) struct Fetched(Vec<Chunk>);
+pub(crate) struct Fetched(pub Vec<Chunk>);
 
 impl Fetched {
     fn from(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {

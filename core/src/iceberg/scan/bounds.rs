@@ -163,8 +163,7 @@ impl Container for RowGroup<'_> {
         let read = || {
             let (reader, group) = (&self.footer.reader, &self.footer.row_groups()[self.index]);
             let root = self.footer.ids.position(column.field.id).filter(|_| column.field.field_type.is_primitive())?;
-            let leaf =
-                (0..group.num_columns()).find(|leaf| reader.parquet_schema().get_column_root_idx(*leaf) == root)?;
+            let leaf = self.footer.leaf_of(root)?;
             let (stored, statistics) = (reader.schema().field(root), group.column(leaf).statistics()?);
             // Old writers compared bytes as signed, and INT96 has no defined order.
             let is_sound = statistics.is_min_max_backwards_compatible() || !statistics.is_min_max_deprecated();

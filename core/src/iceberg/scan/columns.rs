@@ -7,6 +7,7 @@ use arrow::array::ArrayRef;
 
 use datafusion::parquet::arrow::arrow_reader::RowSelection;
 
+use super::coded::Shelf;
 use super::packed::Packed;
 use super::unit::OpenFile;
 use crate::error::{ErrorKind, Result, decoding};
@@ -104,6 +105,12 @@ fn cache_key(file: &OpenFile, row_group: usize, rows: usize, column: &Wanted) ->
     CacheKey { file: Arc::clone(&file.key.file), part: ((row_group as u64) << 32 | column.field.id as u64, shape) }
 }
 
+fn shelf<'a>(file: &'a OpenFile, column: &Wanted) -> Shelf<'a> {
+    let table = &file.selector.scan.table;
+    let key = CacheKey { file: table.metadata.uuid.as_str().into(), part: (column.field.id as u64, 0) };
+    Shelf { memory: &table.memory, key }
+}
+
 /// Reads some of a row group's columns, batch by batch, and caches those it decodes in full.
 pub(super) struct ColumnReader {
     file: Arc<OpenFile>,
@@ -148,32 +155,32 @@ impl ColumnReader {
             let stored =
                 self.decoder.as_mut().and_then(Iterator::next).transpose()?.filter(|stored| stored.num_rows() == rows);
             for (slot, &index) in self.indices.iter().enumerate() {
-                arrays[index] = match &self.group.sources[index] {
-                    Source::Unneeded => None,
-                    Source::Constant(array) => Some(Packed::Plain(array.slice(0, rows))),
-                    Source::Cached(column) => Some(column[batch].clone()),
-                    Source::Stored(root) => {
-                        let (stored, footer) = stored
-                            .as_ref()
-                            .zip(file.footer())
-                            .ok_or_else(|| ErrorKind::Corrupt.error("a column has fewer rows than its row group"))?;
-                        let (column, raw) = (
-                            &file.selector.columns[index],
-                            stored.column(self.roots.partition_point(|other| other < root)),
-                        );
-                        let array = file.conformer.conform(
-                            &column.field,
-                            &column.data_type,
-                            &footer.ids.children[*root],
-                            raw,
-                        )?;
-                        self.decoded.iter_mut().for_each(|decoded| decoded[slot].push(Packed::new(&array)));
-                        Some(match self.decoded.as_ref().and_then(|decoded| decoded[slot].last()) {
-                            Some(coded @ Packed::Coded { .. }) => coded.clone(),
-                            _ => Packed::Plain(array),
-                        })
-                    }
-                };
+                arrays[index] =
+                    match &self.group.sources[index] {
+                        Source::Unneeded => None,
+                        Source::Constant(array) => Some(Packed::Plain(array.slice(0, rows))),
+                        Source::Cached(column) => Some(column[batch].clone()),
+                        Source::Stored(root) => {
+                            let (stored, footer) = stored.as_ref().zip(file.footer()).ok_or_else(|| {
+                                ErrorKind::Corrupt.error("a column has fewer rows than its row group")
+                            })?;
+                            let (column, raw) = (
+                                &file.selector.columns[index],
+                                stored.column(self.roots.partition_point(|other| other < root)),
+                            );
+                            let array = file.conformer.conform(
+                                &column.field,
+                                &column.data_type,
+                                &footer.ids.children[*root],
+                                raw,
+                            )?;
+                            let cached = self.decoded.as_mut().map(|decoded| {
+                                decoded[slot].push_mut(Packed::new(&array, shelf(file, column))).clone()
+                            });
+                            // Text is tested faster as codes. Numbers would only have to be widened again.
+                            cached.filter(|cached| matches!(cached, Packed::Coded(_))).or(Some(Packed::Plain(array)))
+                        }
+                    };
             }
             Ok(())
         })?;

@@ -8,12 +8,12 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::prep_null_mask_filter;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::{BinaryExpr, Column, Literal};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 
-use super::packed::{Packed, unpack_batch, verdict_by_row};
+use super::packed::{Packed, unpack_batch};
 use crate::error::Result;
 
 /// With more than one row in this many left, testing every row is faster than picking them out.
@@ -69,12 +69,22 @@ impl Conjunct {
     }
 
     fn on_every_row(&self, columns: &[&Packed], rows: usize) -> Result<BooleanBuffer> {
+        self.without_unpacking(columns, rows)
+            .map_or_else(|| self.evaluate(&unpack_batch(&self.schema, columns, rows, None)?), Ok)
+    }
+
+    fn without_unpacking(&self, columns: &[&Packed], rows: usize) -> Option<BooleanBuffer> {
         match columns {
-            [Packed::Coded { values, codes }] if !is_volatile(&self.expr) => {
-                let distinct = RecordBatch::try_new(Arc::clone(&self.schema), vec![Arc::clone(values)])?;
-                Ok(verdict_by_row(&self.evaluate(&distinct)?, codes))
+            [Packed::Coded(coded)] if coded.values.len() < rows && !is_volatile(&self.expr) => {
+                let distinct = RecordBatch::try_new(Arc::clone(&self.schema), vec![Arc::clone(&coded.values)]).ok()?;
+                // The value that it fails on may be another batch's.
+                Some(coded.verdict_by_row(&self.evaluate(&distinct).ok()?))
             }
-            _ => self.evaluate(&unpack_batch(&self.schema, columns, rows, None)?),
+            [Packed::Narrow(narrow)] => {
+                let comparison = self.expr.downcast_ref::<BinaryExpr>().filter(|both| both.left().is::<Column>())?;
+                narrow.compare(*comparison.op(), comparison.right().downcast_ref::<Literal>()?.value())
+            }
+            _ => None,
         }
     }
 

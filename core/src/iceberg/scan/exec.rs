@@ -17,6 +17,7 @@ use datafusion::physical_plan::filter_pushdown::{
     ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation, PushedDown,
 };
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput};
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion::physical_plan::sort_pushdown::SortOrderPushdownResult;
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -26,7 +27,7 @@ use parking_lot::Mutex;
 
 use super::feed::Feed;
 use super::select::DynamicFilter;
-use super::{Scan, prune};
+use super::{FileTask, Scan, WholeFiles, prune};
 use crate::iceberg::read::BATCH_ROWS;
 
 #[derive(Debug)]
@@ -82,6 +83,26 @@ impl ScanExec {
         let dynamic_filters: Vec<_> =
             self.dynamic_filters.iter().filter(|filter| !is_unwanted(filter)).cloned().collect();
         (dynamic_filters.len() < self.dynamic_filters.len()).then(|| Self { dynamic_filters, ..self.unstarted() })
+    }
+
+    /// If `plan` gives every row of some files and computes nothing: their table, those files, and its columns.
+    pub(in crate::iceberg) fn whole_files(plan: &Arc<dyn ExecutionPlan>) -> Option<WholeFiles> {
+        if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
+            let below = Self::whole_files(projection.input())?;
+            let column = |one: &ProjectionExpr| Some(below.columns[one.expr.downcast_ref::<Column>()?.index()].clone());
+            return Some(WholeFiles { columns: projection.expr().iter().map(column).collect::<Option<_>>()?, ..below });
+        }
+        let scan = &plan.downcast_ref::<Self>().filter(|this| this.dynamic_filters.is_empty())?.scan;
+        let is_whole = |task: &FileTask| task.keeps_every_row() && task.part == (0, 1) && scan.limit.is_none();
+        Some(WholeFiles {
+            table: Arc::clone(&scan.table),
+            files: scan
+                .files
+                .iter()
+                .map(|task| is_whole(task).then(|| Arc::clone(&task.file)))
+                .collect::<Option<_>>()?,
+            columns: scan.columns[..scan.output.fields().len()].to_vec(),
+        })
     }
 
     fn feed_for(&self, partition: usize) -> Arc<Feed> {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use arrow::compute::SortOptions;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{Mutex, OnceCell, OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::bounds::RowGroup;
@@ -22,6 +22,8 @@ use crate::iceberg::read::parquet::{self, Footer};
 use crate::runtime;
 
 const MAX_AHEAD: usize = 128;
+/// A full window is refilled this many slots at a time. Waking the fetcher for each costs more than a cached file does.
+const REFILL_SLOTS: usize = 16;
 
 type Pending<T> = BoxFuture<'static, Result<T>>;
 
@@ -64,8 +66,9 @@ impl Feed {
 
 /// Bounds how many items, and how many bytes, are fetched but not yet decoded.
 struct Window {
-    slots: Arc<Semaphore>,
-    opened: AtomicUsize,
+    slots: Semaphore,
+    first_slots: usize,
+    freed: AtomicUsize,
     kibibytes: Arc<Semaphore>,
     max_kibibytes: u64,
 }
@@ -73,29 +76,32 @@ struct Window {
 /// A place in a window, freed when dropped.
 pub(super) struct Lease {
     window: Arc<Window>,
-    _permits: [Option<OwnedSemaphorePermit>; 2],
+    _space: Option<OwnedSemaphorePermit>,
 }
 
 impl Window {
     fn new(first_slots: usize, bytes: usize) -> Arc<Self> {
         let max_kibibytes = (bytes >> 10).max(1);
-        let (slots, kibibytes) = (Arc::new(Semaphore::new(first_slots)), Arc::new(Semaphore::new(max_kibibytes)));
-        Arc::new(Self { slots, opened: first_slots.into(), kibibytes, max_kibibytes: max_kibibytes as u64 })
+        let (slots, kibibytes) = (Semaphore::new(first_slots), Arc::new(Semaphore::new(max_kibibytes)));
+        Arc::new(Self { slots, first_slots, freed: 0.into(), kibibytes, max_kibibytes: max_kibibytes as u64 })
     }
 
     async fn enter(self: &Arc<Self>, bytes: u64) -> Lease {
-        let slot = Arc::clone(&self.slots).acquire_owned().await.ok();
+        self.slots.acquire().await.into_iter().for_each(SemaphorePermit::forget);
         let space =
             Arc::clone(&self.kibibytes).acquire_many_owned((bytes >> 10).min(self.max_kibibytes) as u32).await.ok();
-        Lease { window: Arc::clone(self), _permits: [slot, space] }
+        Lease { window: Arc::clone(self), _space: space }
     }
 }
 
 impl Drop for Lease {
     /// A query that used up one item and wants more gets a wider window.
     fn drop(&mut self) {
-        if self.window.opened.fetch_add(3, Relaxed) < MAX_AHEAD {
-            self.window.slots.add_permits(3);
+        let Window { slots, first_slots, freed, .. } = &*self.window;
+        match freed.fetch_add(1, Relaxed) {
+            freed if first_slots + 3 * freed < MAX_AHEAD => slots.add_permits(4),
+            freed if freed.is_multiple_of(REFILL_SLOTS) => slots.add_permits(REFILL_SLOTS),
+            _ => {}
         }
     }
 }
@@ -167,8 +173,13 @@ impl FeedPlan {
             }
             let Some(task) = remaining.pop() else { break };
             started += 1;
-            let open = OpenFile::open(Arc::clone(&self.scan), task.clone(), Arc::clone(&self.filters));
-            opened.send((runtime::spawn(runtime::io(), open).boxed(), lease)).ok();
+            let mut open = OpenFile::open(Arc::clone(&self.scan), task.clone(), Arc::clone(&self.filters)).boxed();
+            // One whose footer is in memory needs no task.
+            let open = match (&mut open).now_or_never() {
+                Some(opened) => futures::future::ready(opened).boxed(),
+                None => runtime::spawn(runtime::io(), open).boxed(),
+            };
+            opened.send((open, lease)).ok();
         }
         Ok(())
     }

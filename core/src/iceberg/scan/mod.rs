@@ -2,12 +2,14 @@
 //! fetched units to DataFusion's partitions, and `unit` decodes and filters each one.
 
 mod bounds;
+mod coded;
 mod columns;
 mod conjunct;
 mod deletes;
 mod deletion_vector;
 mod exec;
 mod feed;
+mod narrow;
 mod packed;
 mod provider;
 mod prune;
@@ -44,6 +46,13 @@ struct Scan {
     limit: Option<usize>,
     /// Off only to check that statistics never change an answer.
     uses_statistics: bool,
+}
+
+/// Some columns of every row of some files.
+pub(super) struct WholeFiles {
+    pub table: Arc<Table>,
+    pub files: Vec<Arc<ContentFile>>,
+    pub columns: Vec<Wanted>,
 }
 
 #[derive(Clone, Debug)]

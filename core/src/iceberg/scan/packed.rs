@@ -2,45 +2,41 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, PrimitiveArray, RecordBatch, RecordBatchOptions,
-    UInt16Array, UInt32Array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{FilterBuilder, FilterPredicate, cast, take};
-use arrow::datatypes::{DataType, Decimal128Type, Int32Type, Int64Type, SchemaRef, UInt8Type, UInt16Type, UInt32Type};
-use datafusion::common::HashMap;
+use arrow::compute::{FilterBuilder, FilterPredicate, take};
+use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
 
+use super::coded::{Coded, Shelf};
+use super::narrow::Narrow;
 use crate::error::Result;
 
 #[derive(Clone)]
 pub(super) enum Packed {
     Plain(ArrayRef),
-    /// Integers, dates, times and decimals, as small distances from their lowest.
-    Narrow {
-        base: i64,
-        distances: ArrayRef,
-        data_type: DataType,
-    },
-    /// Text with few distinct values. A null is one of them, so the codes have none.
-    Coded {
-        values: ArrayRef,
-        codes: ArrayRef,
+    Narrow(Narrow),
+    Coded(Coded),
+    /// The lists hold the distances of their items.
+    List {
+        lists: ArrayRef,
+        item: FieldRef,
+        items: Narrow,
     },
 }
 
 impl Packed {
-    pub fn new(array: &ArrayRef) -> Self {
+    pub fn new(array: &ArrayRef, shelf: Shelf) -> Self {
         let packed = match array.data_type() {
-            DataType::Utf8View => coded(array),
-            DataType::Decimal128(..) => narrow(array, array.as_primitive::<Decimal128Type>().values()),
-            DataType::Int32 | DataType::Date32 => cast(array, &DataType::Int32)
-                .ok()
-                .and_then(|ints| narrow(array, ints.as_primitive::<Int32Type>().values())),
-            DataType::Int64 | DataType::Timestamp(..) | DataType::Time64(_) => cast(array, &DataType::Int64)
-                .ok()
-                .and_then(|longs| narrow(array, longs.as_primitive::<Int64Type>().values())),
-            _ => None,
+            DataType::Utf8View => Coded::new(array, shelf).map(Self::Coded),
+            DataType::List(_) => {
+                let (item, offsets, items, nulls) = array.as_list().clone().into_parts();
+                Narrow::new(&items).map(|items| {
+                    let distance = Arc::new(Field::new_list_field(items.distances.data_type().clone(), true));
+                    let lists = Arc::new(ListArray::new(distance, offsets, Arc::clone(&items.distances), nulls));
+                    Self::List { lists, item, items }
+                })
+            }
+            _ => Narrow::new(array).map(Self::Narrow),
         };
         packed.unwrap_or_else(|| Self::Plain(Arc::clone(array)))
     }
@@ -48,8 +44,9 @@ impl Packed {
     /// The arrays that hold its memory.
     pub fn parts(&self) -> Vec<&ArrayRef> {
         match self {
-            Self::Plain(array) | Self::Narrow { distances: array, .. } => vec![array],
-            Self::Coded { values, codes } => vec![values, codes],
+            Self::Plain(array) | Self::List { lists: array, .. } => vec![array],
+            Self::Narrow(narrow) => vec![&narrow.distances],
+            Self::Coded(coded) => vec![&coded.values, &coded.codes],
         }
     }
 
@@ -58,12 +55,12 @@ impl Packed {
         let picked = |array: &ArrayRef| rows.map_or(Ok(Arc::clone(array)), |rows| rows.filter(array));
         Ok(match self {
             Self::Plain(array) => picked(array)?,
-            Self::Coded { values, codes } => take(values, &picked(codes)?, None)?,
-            Self::Narrow { base, distances, data_type } => match distances.data_type() {
-                DataType::UInt8 => widen::<UInt8Type>(*base, &picked(distances)?, data_type)?,
-                DataType::UInt16 => widen::<UInt16Type>(*base, &picked(distances)?, data_type)?,
-                _ => widen::<UInt32Type>(*base, &picked(distances)?, data_type)?,
-            },
+            Self::Narrow(narrow) => narrow.widen(&picked(&narrow.distances)?)?,
+            Self::List { lists, item, items } => {
+                let (_, offsets, distances, nulls) = picked(lists)?.as_list().clone().into_parts();
+                Arc::new(ListArray::try_new(Arc::clone(item), offsets, items.widen(&distances)?, nulls)?)
+            }
+            Self::Coded(coded) => take(&coded.values, &picked(&coded.codes)?, None)?,
         })
     }
 }
@@ -83,112 +80,96 @@ pub(super) fn unpack_batch(
     Ok(RecordBatch::try_new_with_options(Arc::clone(schema), arrays, &options)?)
 }
 
-fn narrow<T: Copy + Ord + Into<i128>>(array: &ArrayRef, values: &[T]) -> Option<Packed> {
-    fn distances<T: Copy + Into<i128>, N: ArrowPrimitiveType>(
-        array: &ArrayRef,
-        values: &[T],
-        base: i64,
-        shorten: impl Fn(i64) -> N::Native,
-    ) -> ArrayRef {
-        let distances = values.iter().map(|value| shorten(((*value).into() as i64).wrapping_sub(base)));
-        Arc::new(PrimitiveArray::<N>::new(distances.collect::<Vec<_>>().into(), array.nulls().cloned()))
-    }
-    let (low, high) = match array.nulls() {
-        None => {
-            values.iter().fold((*values.first()?, values[0]), |(low, high), value| (low.min(*value), high.max(*value)))
-        }
-        Some(nulls) => {
-            (nulls.valid_indices().map(|row| values[row]).min()?, nulls.valid_indices().map(|row| values[row]).max()?)
-        }
-    };
-    let (base, high) = (i64::try_from(low.into()).ok()?, i64::try_from(high.into()).ok()?);
-    let distances = match high.abs_diff(base) {
-        0..0x100 => distances::<T, UInt8Type>(array, values, base, |distance| distance as u8),
-        0x100..0x1_0000 => distances::<T, UInt16Type>(array, values, base, |distance| distance as u16),
-        0x1_0000..0x1_0000_0000 if size_of::<T>() > 4 => {
-            distances::<T, UInt32Type>(array, values, base, |distance| distance as u32)
-        }
-        _ => return None,
-    };
-    Some(Packed::Narrow { base, distances, data_type: array.data_type().clone() })
-}
-
-fn widen<N: ArrowPrimitiveType<Native: Into<i64>>>(
-    base: i64,
-    distances: &ArrayRef,
-    data_type: &DataType,
-) -> Result<ArrayRef> {
-    let (distances, value) = (distances.as_primitive::<N>(), |distance: N::Native| base.wrapping_add(distance.into()));
-    Ok(match data_type {
-        DataType::Decimal128(..) => Arc::new(
-            distances.unary::<_, Decimal128Type>(|distance| value(distance).into()).with_data_type(data_type.clone()),
-        ),
-        DataType::Int32 | DataType::Date32 => {
-            cast(&distances.unary::<_, Int32Type>(|distance| value(distance) as i32), data_type)?
-        }
-        _ => cast(&distances.unary::<_, Int64Type>(value), data_type)?,
-    })
-}
-
-/// Values from one Parquet dictionary have equal views, so the text itself need not be hashed.
-fn coded(array: &ArrayRef) -> Option<Packed> {
-    const TRIAL_ROWS: usize = 1024;
-    /// No text has this view, since its length would not fit a buffer.
-    const NULL_VIEW: u128 = u128::MAX;
-    let (views, nulls) = (array.as_string_view().views(), array.nulls());
-    let (mut seen, mut first_rows) = (HashMap::<u128, u16>::with_capacity(TRIAL_ROWS), Vec::new());
-    let mut codes = Vec::with_capacity(views.len());
-    for (row, &view) in views.iter().enumerate() {
-        let view = if nulls.is_some_and(|nulls| nulls.is_null(row)) { NULL_VIEW } else { view };
-        codes.push(*seen.entry(view).or_insert_with(|| {
-            first_rows.push(row as u32);
-            (first_rows.len() - 1) as u16
-        }));
-        if (row == TRIAL_ROWS && first_rows.len() > TRIAL_ROWS * 9 / 10) || first_rows.len() > views.len() / 2 {
-            return None;
-        }
-    }
-    let (is_tiny, values) = (first_rows.len() <= 0x100, take(array, &UInt32Array::from(first_rows), None).ok()?);
-    let codes = UInt16Array::from(codes);
-    Some(Packed::Coded {
-        values,
-        codes: if is_tiny { Arc::new(codes.unary::<_, UInt8Type>(|code| code as u8)) } else { Arc::new(codes) },
-    })
-}
-
-/// Spreads a verdict on each distinct value over the rows that have it.
-pub(super) fn verdict_by_row(by_value: &BooleanBuffer, codes: &ArrayRef) -> BooleanBuffer {
-    fn spread(by_value: &[bool], codes: &[impl Copy + Into<usize>]) -> BooleanBuffer {
-        BooleanBuffer::collect_bool(codes.len(), |row| by_value[codes[row].into()])
-    }
-    let by_value: Vec<_> = by_value.iter().collect();
-    match codes.as_primitive_opt::<UInt8Type>() {
-        Some(codes) => spread(&by_value, codes.values()),
-        None => spread(&by_value, codes.as_primitive::<UInt16Type>().values()),
-    }
+/// Tests into bytes, which the compiler does many at a time, and only then packs those into bits.
+#[inline]
+pub(super) fn mask_of<T: Copy>(values: &[T], passes: impl Fn(T) -> bool) -> BooleanBuffer {
+    const GATHER_LOW_BITS: u64 = 0x0102_0408_1020_4080;
+    let mut bytes = Vec::with_capacity(values.len() + 8);
+    bytes.extend(values.iter().map(|value| u8::from(passes(*value))));
+    bytes.extend([0; 7]);
+    let bits =
+        bytes.as_chunks().0.iter().map(|eight| (u64::from_le_bytes(*eight).wrapping_mul(GATHER_LOW_BITS) >> 56) as u8);
+    BooleanBuffer::new(Vec::from_iter(bits).into(), 0, values.len())
 }
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::Int64Array;
+    use arrow::array::{Float64Array, Int64Array, StringArray};
+    use arrow::compute::{cast, prep_null_mask_filter};
     use arrow::datatypes::TimeUnit;
+    use datafusion::common::ScalarValue;
+    use datafusion::logical_expr::Operator;
+    use datafusion::physical_expr::PhysicalExpr;
+    use datafusion::physical_expr::expressions::{BinaryExpr, Column, lit};
     use proptest::prelude::*;
 
     use super::*;
+    use crate::runtime::{CacheKey, Memory};
+
+    fn packed(array: &ArrayRef, memory: &Memory) -> Packed {
+        Packed::new(array, Shelf { memory, key: CacheKey { file: "table".into(), part: (0, 0) } })
+    }
+
+    /// Whole numbers of any size and spread, as each type that can be packed.
+    fn columns() -> impl Strategy<Value = ArrayRef> {
+        let zoned = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
+        let types = vec![DataType::Int64, DataType::Int32, DataType::Decimal128(38, 1), zoned, DataType::Utf8View];
+        let numbers = (prop::collection::vec(any::<Option<i64>>(), 1..600), 0..64u32, any::<i64>(), 0..64u32).prop_map(
+            |(values, spread, base, scale)| {
+                Int64Array::from_iter(
+                    values.iter().map(|value| Some((base >> scale).wrapping_add((*value)? >> spread))),
+                )
+            },
+        );
+        let odd = prop::option::weighted(0.2, prop::sample::select(vec![-0.0, f64::NAN, f64::INFINITY, 0.1 + 0.2]));
+        let doubles = (numbers.clone(), 0..6, odd).prop_map(|(numbers, decimals, odd)| {
+            let doubles = numbers.iter().map(|number| Some(number? as f64 / 10f64.powi(decimals)));
+            Arc::new(Float64Array::from_iter(doubles.chain([odd]))) as ArrayRef
+        });
+        let others = (numbers, prop::sample::select(types)).prop_map(|(numbers, to)| cast(&numbers, &to).unwrap());
+        prop_oneof![1 => doubles, 2 => others]
+    }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn unpacking_gives_back_what_was_packed(rows in prop::collection::vec(any::<(Option<i64>, bool)>(), 0..600), spread in 0..64u32, base: i64, scale in 0..64u32) {
-            let numbers: Int64Array = rows.iter().map(|(value, _)| Some((base >> scale).wrapping_add((*value)? >> spread))).collect();
-            let picked = FilterBuilder::new(&rows.iter().map(|(_, is_picked)| Some(*is_picked)).collect::<BooleanArray>()).build();
-            let zoned = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
-            for data_type in [DataType::Int64, DataType::Int32, DataType::Decimal128(38, 1), zoned, DataType::Utf8View] {
-                let array = cast(&numbers, &data_type).unwrap();
-                let packed = Packed::new(&array);
+        fn unpacking_gives_back_what_was_packed(array in columns(), step in 1..9usize) {
+            let picked = FilterBuilder::new(&(0..array.len()).map(|row| Some(row % step == 0)).collect()).build();
+            let lists = cast(&array, &DataType::new_list(array.data_type().clone(), true)).unwrap();
+            for array in [array, lists] {
+                let packed = packed(&array, &Memory::new(1 << 20));
                 prop_assert_eq!(&packed.unpack(None).unwrap(), &array);
                 prop_assert_eq!(&packed.unpack(Some(&picked)).unwrap(), &picked.filter(&array).unwrap());
+            }
+        }
+
+        #[test]
+        fn comparing_packed_numbers_agrees_with_comparing_them_unpacked(array in columns(), row: prop::sample::Index, far: i64, shift in 0..64u32) {
+            let Packed::Narrow(narrow) = packed(&array, &Memory::new(0)) else { return Ok(()) };
+            let others = [(far >> shift).into(), ((far >> shift) as f64 / 7.0).into(), ScalarValue::from(-0.0f64)];
+            let others = others.into_iter().filter_map(|other| other.cast_to(array.data_type()).ok());
+            let batch = RecordBatch::try_from_iter_with_nullable([("x", Arc::clone(&array), true)]).unwrap();
+            for constant in others.chain(ScalarValue::try_from_array(&array, row.index(array.len()))).filter(|value| !value.is_null()) {
+                for operator in [Operator::Eq, Operator::Lt, Operator::LtEq, Operator::Gt, Operator::GtEq] {
+                    let stock = BinaryExpr::new(Arc::new(Column::new("x", 0)), operator, lit(constant.clone()));
+                    let verdict = stock.evaluate(&batch).unwrap().into_array(array.len()).unwrap().as_boolean().clone();
+                    let expected = if verdict.nulls().is_some() { prep_null_mask_filter(&verdict) } else { verdict };
+                    prop_assert_eq!(narrow.compare(operator, &constant), Some(expected.into_parts().0));
+                }
+            }
+        }
+
+        #[test]
+        fn batches_that_share_a_dictionary_keep_their_own_text(batches in prop::collection::vec(prop::collection::vec(prop::option::of("(a long way to say )?[a-f]?"), 1..12), 1..8)) {
+            let memory = Memory::new(1 << 20);
+            let arrays = batches.iter().map(|values| {
+                let distinct = cast(&StringArray::from(values.clone()), &DataType::Utf8View).unwrap();
+                arrow::compute::take(&distinct, &Int64Array::from_iter_values((0..40).map(|row| row % values.len() as i64)), None).unwrap()
+            });
+            for (packed, array) in Vec::from_iter(arrays.map(|array| (packed(&array, &memory), array))) {
+                prop_assert!(matches!(packed, Packed::Coded(_)));
+                prop_assert_eq!(&packed.unpack(None).unwrap(), &array);
             }
         }
     }

@@ -23,6 +23,9 @@ use crate::iceberg::read::Wanted;
 use crate::iceberg::table::{AsOf, Table};
 use crate::iceberg::types::{is_readable, query_field};
 
+/// Choosing a plan reads no more than these.
+const SAMPLED_MANIFESTS: usize = 32;
+
 #[derive(Debug)]
 pub(crate) struct IcebergProvider {
     pub(super) table: Arc<Table>,
@@ -131,7 +134,6 @@ impl IcebergProvider {
 
     /// Rough figures for ordering joins. Those of a table with many manifests come from a sample of them.
     pub async fn estimate(&self) -> Result<Option<Statistics>> {
-        const SAMPLED_MANIFESTS: usize = 32;
         if !self.uses_statistics {
             return Ok(None);
         }
@@ -169,12 +171,28 @@ impl IcebergProvider {
         Ok(Some(statistics))
     }
 
+    /// False when in doubt.
+    pub async fn has_no_nulls(&self, column: &str) -> Result<bool> {
+        let (table, column) = (&self.table, &self.columns[self.schema.index_of(column)?]);
+        let snapshot = self.snapshot_id.and_then(|id| table.metadata.snapshot(id));
+        let Some(snapshot) = snapshot.filter(|_| self.uses_statistics) else { return Ok(false) };
+        let list = manifest::load_list(table, snapshot).await?;
+        let data: Vec<_> = list.iter().filter(|manifest| !manifest.holds_deletes).cloned().collect();
+        if data.len() > SAMPLED_MANIFESTS {
+            return Ok(false);
+        }
+        let files = manifest::load_files(table, data).await?;
+        Ok(files.iter().all(|file| file.bounds(&table.metadata, column).nulls == Some(0)))
+    }
+
     async fn plan_files(&self, scan: &Scan) -> Result<Vec<FileTask>> {
         let table = &self.table;
         let Some(snapshot) = self.snapshot_id.and_then(|id| table.metadata.snapshot(id)) else { return Ok(Vec::new()) };
         let list = manifest::load_list(table, snapshot).await?;
         // Delete manifests have partition summaries too, and only delete inside those partitions.
-        let (manifests, skipped) = split_by_filter(scan, list.to_vec());
+        let filter = scan.filter.as_ref().filter(|_| scan.uses_statistics);
+        let mut may_match = filter.into_iter().flat_map(|filter| Pruner::new(scan, &list).may_match(filter));
+        let (manifests, skipped): (_, Vec<_>) = list.iter().cloned().partition(|_| may_match.next().unwrap_or(true));
         let skipped_files = skipped
             .iter()
             .filter(|manifest| !manifest.holds_deletes)
@@ -184,24 +202,19 @@ impl IcebergProvider {
         let (mut data, deletes): (Vec<_>, _) =
             manifest::load_files(table, manifests).await?.into_iter().partition(|file| file.content == Content::Data);
         data.retain(|file| self.only.as_ref().is_none_or(|only| only.contains(&file.path)));
-        let (files, pruned) = split_by_filter(scan, data);
-        table.meter.files_pruned.add(skipped_files as u64 + pruned.len() as u64);
-
-        let matching = match &scan.filter {
-            Some(filter) if scan.uses_statistics => Pruner::new(scan, &files).must_match(filter),
-            filter => vec![filter.is_none(); files.len()],
+        let (may_match, must_match) = match (&scan.filter, Pruner::new(scan, &data)) {
+            (Some(filter), pruner) if scan.uses_statistics => (pruner.may_match(filter), pruner.must_match(filter)),
+            (filter, _) => (vec![true; data.len()], vec![filter.is_none(); data.len()]),
         };
         let index = DeleteIndex::new(&table.metadata, deletes)?;
-        let mut tasks: Vec<_> = files
-            .into_iter()
-            .zip(matching)
-            .map(|(file, all_rows_match)| FileTask {
-                deletes: index.applicable(&file),
-                file,
-                all_rows_match,
-                part: (0, 1),
-            })
-            .collect();
+        let task = |place: usize| FileTask {
+            file: Arc::clone(&data[place]),
+            deletes: index.applicable(&data[place]),
+            all_rows_match: must_match[place],
+            part: (0, 1),
+        };
+        let mut tasks: Vec<_> = (0..data.len()).filter(|place| may_match[*place]).map(task).collect();
+        table.meter.files_pruned.add(skipped_files as u64 + (data.len() - tasks.len()) as u64);
         // Oldest first, so that a preview starts where the table does.
         tasks.sort_by_key(|task| task.file.sequence_number);
         if let Some(limit) = scan.limit.filter(|_| scan.uses_statistics) {
@@ -214,13 +227,6 @@ impl IcebergProvider {
         }
         Ok(tasks)
     }
-}
-
-/// The containers that may hold a matching row, and the rest.
-fn split_by_filter<C: Container>(scan: &Scan, containers: Vec<C>) -> (Vec<C>, Vec<C>) {
-    let Some(filter) = scan.filter.as_ref().filter(|_| scan.uses_statistics) else { return (containers, Vec::new()) };
-    let mut may_match = Pruner::new(scan, &containers).may_match(filter).into_iter();
-    containers.into_iter().partition(|_| may_match.next().unwrap_or(true))
 }
 
 #[async_trait]

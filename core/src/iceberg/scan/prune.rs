@@ -131,6 +131,9 @@ pub(super) fn statistics(scan: &Scan) -> Statistics {
         // ORC writers also round those on times to milliseconds.
         let has_tight_bounds = (data_type.is_integer() || data_type.is_temporal() || data_type.is_decimal())
             && files.iter().all(|file| file.format == "PARQUET");
+        if !is_exact && !has_tight_bounds {
+            return ColumnStatistics::new_unknown();
+        }
         let bounds = pruner.bounds(index);
         let recorded = |side: for<'a> fn(&'a Bounds, &'a super::ContentFile, i32) -> Option<&'a ScalarValue>| {
             let with_values = files.iter().zip(bounds).filter(|(file, bounds)| bounds.nulls != Some(file.rows));

@@ -1,6 +1,6 @@
-//! Streams rows into Parquet data files, and describes each file for its manifest.
+//! One Parquet data file while it is written, and its description for a manifest.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
@@ -12,92 +12,17 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
-use datafusion::execution::SendableRecordBatchStream;
-
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use datafusion::parquet::basic::LogicalType;
 use datafusion::parquet::file::metadata::ParquetMetaData;
-
 use datafusion::parquet::schema::types::{SchemaDescriptor, Type as ParquetType};
-use futures::TryStreamExt;
 use tempfile::NamedTempFile;
 
-use super::{ParquetWriter, Write, parquet_codec, parquet_properties};
+use super::ParquetWriter;
 use crate::error::{Error, ErrorKind, Result};
-use crate::iceberg::types::{arrow_primitive, stored_field};
+use crate::iceberg::types::arrow_primitive;
 use crate::iceberg::values;
-use crate::runtime;
-
-const DEFAULT_TARGET_FILE_BYTES: usize = 512 << 20;
-/// A large file's upload holds several parts in memory, and a small one's hardly any.
-const UPLOAD_BYTES: u64 = 50 << 20;
-const MAX_UPLOADS: usize = 32;
-
-/// Writes `rows`: the table's columns in order, then one per partition field, sorted by those. Blocks.
-pub(crate) async fn write_files(
-    write: &Write,
-    mut rows: SendableRecordBatchStream,
-    scratch: &Path,
-) -> Result<Vec<DataFile>> {
-    let (metadata, table) = (&write.metadata, write.table());
-    // Queries give text as views, which Parquet's writer takes without a copy.
-    let viewed = |field: Field| {
-        if *field.data_type() == DataType::Utf8 { field.with_data_type(DataType::Utf8View) } else { field }
-    };
-    let fields = metadata.current_schema().as_struct().fields().iter().map(|field| viewed(stored_field(field)));
-    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-    let property = |name: &str| metadata.properties().get(name);
-    let target_bytes = property("write.target-file-size-bytes")
-        .and_then(|size| size.parse().ok())
-        .unwrap_or(DEFAULT_TARGET_FILE_BYTES);
-    let codec = property("write.parquet.compression-codec").and_then(|name| parquet_codec(name).ok());
-    let options = ArrowWriterOptions::new()
-        .with_properties(parquet_properties(codec))
-        .with_skip_arrow_metadata(true)
-        .with_parquet_schema(parquet_schema(&schema)?);
-    let room = (table.memory.limit() / 8).min(target_bytes);
-
-    let upload = |file: OpenDataFile| {
-        let ((source, described), storage) = (file.close(metadata, write.new_data_location())?, table.storage.clone());
-        let held = described.file_size_in_bytes().min(UPLOAD_BYTES) as usize;
-        let sending =
-            async move { storage.upload(source.into_temp_path(), described.file_path()).await.map(|()| described) };
-        Ok::<_, Error>((held, runtime::spawn(runtime::io(), sending)))
-    };
-    let (mut open, mut uploads, mut written) = (None::<OpenDataFile>, VecDeque::new(), Vec::new());
-    while let Some(batch) = rows.try_next().await? {
-        let (columns, keys) = batch.columns().split_at(schema.fields().len());
-        let runs = if keys.is_empty() {
-            std::iter::once(0..batch.num_rows()).collect()
-        } else {
-            arrow::compute::partition(keys)?.ranges()
-        };
-        for run in runs.into_iter().filter(|run| !run.is_empty()) {
-            let partition =
-                keys.iter().map(|key| ScalarValue::try_from_array(key, run.start)).collect::<Result<Vec<_>, _>>()?;
-            let full = open.take_if(|file| file.partition != partition || file.writer.size() >= target_bytes);
-            uploads.extend(full.map(upload).transpose()?);
-            while (uploads.len() > MAX_UPLOADS
-                || uploads.iter().skip(1).map(|(held, _)| held).sum::<usize>() > table.memory.limit() / 8)
-                && let Some((_, oldest)) = uploads.pop_front()
-            {
-                written.push(oldest.await?);
-            }
-            let file = match &mut open {
-                Some(file) => file,
-                None => open.insert(OpenDataFile::create(&schema, options.clone(), room, partition, scratch)?),
-            };
-            file.write(columns.iter().map(|column| column.slice(run.start, run.len())))?;
-        }
-        table.meter.rows.add(batch.num_rows() as u64);
-        // A source that is always ready would otherwise never let a cancel in.
-        runtime::give_way().await;
-    }
-    uploads.extend(open.map(upload).transpose()?);
-    written.extend(futures::future::try_join_all(uploads.into_iter().map(|(_, upload)| upload)).await?);
-    Ok(written)
-}
 
 fn stored_partition(metadata: &TableMetadata, values: &[ScalarValue]) -> Result<Struct> {
     let value = |(value, field): (&ScalarValue, &::iceberg::spec::NestedFieldRef)| {
@@ -116,17 +41,17 @@ fn stored_partition(metadata: &TableMetadata, values: &[ScalarValue]) -> Result<
     values.iter().zip(metadata.default_partition_type().fields()).map(value).collect()
 }
 
-struct OpenDataFile {
+pub(super) struct OpenDataFile {
     scratch_file: NamedTempFile,
-    writer: ParquetWriter<File>,
+    pub writer: ParquetWriter<File>,
     schema: SchemaRef,
-    partition: Vec<ScalarValue>,
-    /// By top-level column, for those of a float type.
-    nan_counts: HashMap<usize, u64>,
+    pub partition: Vec<ScalarValue>,
+    /// By top-level column, for those of a float type whose count is known.
+    pub nan_counts: HashMap<usize, u64>,
 }
 
 impl OpenDataFile {
-    fn create(
+    pub fn create(
         schema: &SchemaRef,
         options: ArrowWriterOptions,
         room: usize,
@@ -138,7 +63,7 @@ impl OpenDataFile {
         Ok(Self { scratch_file, writer, schema: Arc::clone(schema), partition, nan_counts: HashMap::new() })
     }
 
-    fn write(&mut self, columns: impl Iterator<Item = ArrayRef>) -> Result<()> {
+    pub fn write(&mut self, columns: impl Iterator<Item = ArrayRef>) -> Result<()> {
         let stored = columns.zip(self.schema.fields()).map(|(column, field)| {
             if !field.is_nullable() && column.logical_null_count() > 0 {
                 return Err(
@@ -164,7 +89,7 @@ impl OpenDataFile {
         self.writer.write(&batch)
     }
 
-    fn close(mut self, metadata: &TableMetadata, location: String) -> Result<(NamedTempFile, DataFile)> {
+    pub fn close(mut self, metadata: &TableMetadata, location: String) -> Result<(NamedTempFile, DataFile)> {
         let footer = self.writer.finish()?;
         let columns = footer.file_metadata().schema_descr();
         let [mut sizes, mut value_counts, mut null_counts] = std::array::from_fn(|_| HashMap::new());
@@ -239,7 +164,7 @@ fn bounds(metadata: &TableMetadata, footer: &ParquetMetaData, leaf: usize, id: i
 }
 
 /// Arrow's own conversion, plus the UUID annotation that it leaves out and Iceberg requires.
-fn parquet_schema(schema: &Schema) -> Result<SchemaDescriptor> {
+pub(super) fn parquet_schema(schema: &Schema) -> Result<SchemaDescriptor> {
     fn uuid_ids(field: &Field, ids: &mut Vec<i32>) {
         match field.data_type() {
             DataType::Struct(children) => children.iter().for_each(|child| uuid_ids(child, ids)),

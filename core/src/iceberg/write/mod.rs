@@ -2,7 +2,9 @@
 
 mod alter;
 mod commit;
+mod copy;
 mod data_file;
+mod data_files;
 mod layout;
 mod ledger;
 mod manifest;
@@ -17,7 +19,8 @@ pub(crate) use alter::ColumnChange;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 pub(crate) use commit::Target;
-pub(crate) use data_file::write_files;
+pub(crate) use copy::copy_files;
+pub(crate) use data_files::write_files;
 pub(crate) use layout::{Layout, SortKey};
 pub(crate) use ledger::Ledger;
 pub(crate) use parquet::{ParquetWriter, parquet_codec, parquet_properties};

@@ -10,8 +10,10 @@ use datafusion::parquet::arrow::arrow_writer::{
     ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
 };
 use datafusion::parquet::basic::{Compression, ZstdLevel};
-use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::parquet::column::writer::ColumnCloseResult;
+use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::parquet::file::reader::ChunkReader;
 use datafusion::parquet::file::writer::SerializedFileWriter;
 
 use crate::error::{ErrorKind, Result};
@@ -126,6 +128,40 @@ impl<W: Write + Send> ParquetWriter<W> {
             }));
         }
         Ok(())
+    }
+
+    /// Adds a row group that is encoded already, from the bytes of another file. It is not mixed with [`Self::write`].
+    pub fn append_group(
+        &mut self,
+        source: &impl ChunkReader,
+        chunks: &[&ColumnChunkMetaData],
+        rows: u64,
+    ) -> Result<()> {
+        let columns = self.file.schema_descr().columns().to_vec();
+        let mut group = self.file.next_row_group()?;
+        for (chunk, column) in chunks.iter().zip(columns) {
+            let mut described = ColumnChunkMetaData::builder(column)
+                .set_compression_codec(chunk.compression_codec())
+                .set_encodings_mask(*chunk.encodings_mask())
+                .set_total_compressed_size(chunk.compressed_size())
+                .set_total_uncompressed_size(chunk.uncompressed_size())
+                .set_num_values(chunk.num_values())
+                .set_data_page_offset(chunk.data_page_offset())
+                .set_dictionary_page_offset(chunk.dictionary_page_offset());
+            if let Some(statistics) = chunk.statistics() {
+                described = described.set_statistics(statistics.clone());
+            }
+            let closed = ColumnCloseResult {
+                bytes_written: chunk.compressed_size() as u64,
+                rows_written: rows,
+                metadata: described.build()?,
+                bloom_filter: None,
+                column_index: None,
+                offset_index: None,
+            };
+            group.append_column(source, closed)?;
+        }
+        Ok(group.close().map(drop)?)
     }
 
     fn join(&mut self) -> Result<Vec<Vec<ArrowColumnWriter>>> {
