@@ -51,6 +51,7 @@ def random_query(chance):
         one, other, negation = chance.choice(names), chance.choice(names), chance.choice(["", "", "NOT"])
         subqueries = [
             f"{one}.link {negation} IN (SELECT s.id {inner})",
+            f"{one}.id NOT IN (SELECT s.{chance.choice(['id', 'link'])} {inner})",
             f"{one}.id {negation} IN (SELECT s.link {inner} GROUP BY 1 HAVING count(*) > 1)",
             f"{one}.n >= (SELECT count(s.n) {inner} AND s.id = {other}.link)",
             f"({one}.n = 1 OR {one}.link {negation} IN (SELECT s.link {inner}))",
@@ -79,3 +80,24 @@ def test_random_joins_give_duckdbs_answers(lake, seed):
     lake.run("query", ";".join(tables))
     for query, rows in zip(queries, lake.results(";".join(queries)), strict=True):
         assert [tuple(row.values()) for row in rows] == duck.execute(query).fetchall(), query
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner", "is_plain"),
+    [
+        ("medium", "id FROM small", True),
+        ("(SELECT b.id FROM medium a JOIN large b ON a.link = b.id)", "id FROM small WHERE n > 1", True),
+        ("medium", "link FROM large", False),
+        ("(SELECT link AS id, id AS link FROM medium)", "id FROM small", False),
+        ("(SELECT b.id FROM large a LEFT JOIN medium b ON a.id = b.id)", "id FROM small", False),
+        ("medium", "b.id FROM large a LEFT JOIN small b ON a.id = b.id", False),
+        ("medium", "added FROM small", False),
+    ],
+)
+def test_not_in_is_a_plain_anti_join_only_where_no_key_can_be_null(lake, outer, inner, is_plain):
+    tables = [f"CREATE TABLE {name} AS {rows_of(size)}" for name, size in SIZES.items()]
+    script = ";".join([*tables, "ALTER TABLE small ADD COLUMN added bigint"])
+    query = f"SELECT count(*) FROM {outer} t WHERE id NOT IN (SELECT {inner})"
+    *_, plan, [counted] = lake.results(f"{script}; EXPLAIN {query}; {query}")
+    assert tuple(counted.values()) == duckdb.connect().execute(f"{script}; {query}").fetchone()
+    assert ("null_aware" not in str(plan)) == is_plain

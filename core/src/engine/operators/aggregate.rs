@@ -17,11 +17,11 @@ use parking_lot::Mutex;
 
 use super::replay::Replay;
 use super::slices::{Cutter, Slice, transposed};
-use super::{Plan, Rows, Work, deferred, rows, with_inputs};
+use super::{Plan, Rows, Work, deferred, rows, text_groups, with_inputs};
 use crate::error::{Error, Result};
 use crate::runtime;
 
-const NAME: &str = "A grouping";
+pub(super) const NAME: &str = "A grouping";
 const SLICES: usize = 128;
 /// Slices with fewer rows than this are grouped together.
 const MIN_TABLE_ROWS: usize = 32 << 10;
@@ -36,9 +36,18 @@ type Keys = Vec<Arc<dyn PhysicalExpr>>;
 /// For each partition of the output, its slices, each in parts.
 pub(super) type Prepared = Shared<BoxFuture<'static, Result<Arc<Vec<Mutex<Vec<Vec<Slice>>>>>>>>;
 
-/// What the first step's table may take before it passes its groups on and starts again.
-pub(super) fn first_step_bytes(limit: usize) -> usize {
-    (limit / 32).min(16 << 20)
+/// From raw rows to states. A table that has taken its small share of memory passes its groups on and starts again.
+pub(super) fn first_step(step: &Plan, raw: Rows, work: Work) -> Rows {
+    let (step, mut raw, room) = (Arc::clone(step), Some(raw), (work.limit() / 32).min(16 << 20));
+    deferred(step.schema(), async move {
+        let first = match step.downcast_ref().filter(|stock| text_groups::suits(stock)) {
+            Some(stock) => text_groups::states(stock, &mut raw, room, &work).await?,
+            None => None,
+        };
+        let stock = |raw| Ok(with_inputs(&step, vec![Replay::of(vec![raw])])?.execute(0, work.capped(room))?);
+        let rest = futures::stream::iter(raw.map(|raw| timed_but_for(raw, stock, &work)).transpose()?).flatten();
+        Ok(rows(step.schema(), futures::stream::iter(first.map(Ok)).chain(rest.err_into())))
+    })
 }
 
 /// A grouping whose rows come in no useful order, and whose aggregates ask for none.
@@ -137,15 +146,8 @@ impl Grouping {
             }
             None => {
                 let mut states = input.execute(partition, Arc::clone(&work.context))?;
-                if let Some(first_step) = &self.first_step {
-                    states = timed_but_for(
-                        states,
-                        |raw| {
-                            Ok(with_inputs(first_step, vec![Replay::of(vec![raw])])?
-                                .execute(0, work.capped(first_step_bytes(work.limit())))?)
-                        },
-                        &work,
-                    )?;
+                if let Some(step) = &self.first_step {
+                    states = first_step(step, states, work.clone());
                 }
                 self.clone().cut_again(states, 1, work.clone()).boxed()
             }

@@ -12,6 +12,7 @@ mod slices;
 mod sort;
 mod sort_keys;
 mod spill;
+mod text_groups;
 mod window;
 
 use std::fmt;
@@ -213,7 +214,7 @@ impl ExecutionPlan for Supervised {
         } else if let Some(grouping) = &self.grouping {
             grouping.execute(&self.stock, partition, &self.slices, work)?
         } else if aggregate::is_first_step(&self.stock) {
-            self.stock.execute(partition, work.capped(aggregate::first_step_bytes(work.limit())))?
+            aggregate::first_step(&self.stock, input()?, work)
         } else if self.stock.is::<HashJoinExec>() {
             let prepared = self.join.get_or_init(|| join::prepare(Arc::clone(&self.stock), work.clone())).clone();
             deferred(self.schema(), async move { prepared.await?.execute(partition, &work) })

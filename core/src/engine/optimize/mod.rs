@@ -5,6 +5,7 @@ mod estimate;
 mod filter_routes;
 mod input_order;
 mod join_order;
+mod not_in;
 mod subqueries;
 
 use std::sync::Arc;
@@ -29,7 +30,7 @@ pub(super) async fn physical_plan_with(
     plan: &LogicalPlan,
     adapt: fn(LogicalPlan) -> Result<LogicalPlan>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let mut plan = crate::remote::push_down(state.optimize(plan)?)?;
+    let mut plan = not_in::without_nulls(crate::remote::push_down(state.optimize(plan)?)?).await?;
     // Without a size for every input, DataFusion's own choice of build sides stands.
     if let Some(estimator) = Estimator::for_joins_in(&plan).await? {
         let reordered = join_order::reorder(plan.clone(), &estimator);
