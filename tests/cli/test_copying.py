@@ -108,6 +108,14 @@ def test_a_null_still_cannot_enter_a_required_column(local):
     assert "is required" in local.error("CREATE TABLE @t (a string NOT NULL); INSERT INTO @t SELECT label FROM @source")
 
 
+def test_an_unsigned_number_that_the_source_cannot_hold_is_not_copied_as_a_negative_one(local, tmp_path):
+    numbers = f"SELECT if(i = 5, 4e9, i)::uinteger AS x FROM range({ROWS}) r(i)"
+    local.duck.execute(f"COPY ({numbers}) TO '{tmp_path}/unsigned.parquet' (COMPRESSION zstd)")
+    local.run("CREATE TABLE @source (x int) WITH ('write.metadata.metrics.default' = 'counts')")
+    local.table("source").add_files([f"{tmp_path}/unsigned.parquet"])
+    assert "4000000000" in local.error("CREATE TABLE @t AS FROM @source")
+
+
 def test_small_row_groups_are_merged(local):
     write_source(local, files=1, properties={"write.parquet.row-group-limit": "10000"})
     local.run("CREATE TABLE @t AS FROM @source")

@@ -53,8 +53,7 @@ fn read_ahead<T: Send + 'static>(
         let slot = slots.ok().and_then(|mut slots| slots.next());
         slot.map(|slot| slot.send(item)).ok_or_else(|| crate::ErrorKind::Cancelled.error("Cancelled"))
     };
-    let reading = crate::runtime::cpu().spawn_blocking(move || read(&send));
-    let failure = reading.map(|outcome| outcome.map_err(Into::into).and_then(|outcome| outcome).err().map(Err));
+    let failure = crate::runtime::reading(move || read(&send)).map(|outcome| outcome.err().map(Err));
     futures::stream::poll_fn(move |context| receiver.poll_recv(context))
         .map(Ok)
         .chain(failure.into_stream().filter_map(futures::future::ready))

@@ -104,6 +104,16 @@ pub(crate) fn tidying() -> &'static TaskTracker {
     &TASKS
 }
 
+/// Starts the reader of one file. Its priority is above that of queries, whose threads would idle if it fell behind.
+pub(crate) fn reading(
+    work: impl FnOnce() -> Result<()> + Send + 'static,
+) -> impl Future<Output = Result<()>> + Send + 'static {
+    static READERS: LazyLock<Runtime> =
+        LazyLock::new(|| start(Builder::new_current_thread().thread_name("lakelens-read")));
+    // A new thread inherits the priority of the one that starts it.
+    spawn(io(), async { READERS.spawn_blocking(work).await? })
+}
+
 /// Runs a call that may wait on a disk, a lock or the user.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     io().spawn_blocking(work).await?

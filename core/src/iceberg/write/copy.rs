@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ::iceberg::spec::DataFile;
-use datafusion::parquet::basic::Encoding;
+use datafusion::parquet::basic::{ConvertedType, Encoding};
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use datafusion::parquet::schema::types::ColumnDescriptor;
 use datafusion::physical_plan::ExecutionPlan;
@@ -174,6 +174,8 @@ fn bytes_of(chunks: &[&ColumnChunkMetaData]) -> usize {
 
 /// Whether `chunk` has the type of `column`, the bounds that a manifest needs, and encodings that every reader knows.
 fn is_stored_as(chunk: &ColumnChunkMetaData, column: &ColumnDescriptor) -> bool {
+    use ConvertedType::*;
+    use Encoding::*;
     let shape = |column: &ColumnDescriptor| {
         let levels = (column.path().parts().len(), column.max_def_level(), column.max_rep_level());
         let digits = (column.type_precision(), column.type_scale());
@@ -182,8 +184,10 @@ fn is_stored_as(chunk: &ColumnChunkMetaData, column: &ColumnDescriptor) -> bool 
     let has_bounds = chunk.statistics().is_some_and(|known| {
         known.null_count_opt().is_some_and(|nulls| nulls == chunk.num_values() as u64 || !known.is_min_max_deprecated())
     });
-    let is_common = |encoding| {
-        matches!(encoding, Encoding::PLAIN | Encoding::PLAIN_DICTIONARY | Encoding::RLE | Encoding::RLE_DICTIONARY)
-    };
-    shape(chunk.column_descr()) == shape(column) && has_bounds && chunk.encodings().all(is_common)
+    // Some writers mark a type only in the older way, so an unsigned number would pass for a plain one.
+    let is_unmarked = column.logical_type_ref().is_some()
+        || matches!(chunk.column_descr().converted_type(), NONE | INT_8 | INT_16 | INT_32 | INT_64);
+    #[expect(deprecated, reason = "Java's writer names it for the levels that a column does not have")]
+    let is_common = |encoding| matches!(encoding, PLAIN | PLAIN_DICTIONARY | RLE | RLE_DICTIONARY | BIT_PACKED);
+    shape(chunk.column_descr()) == shape(column) && is_unmarked && has_bounds && chunk.encodings().all(is_common)
 }
