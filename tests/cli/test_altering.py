@@ -11,7 +11,7 @@ from pyiceberg.types import LongType, StringType
 from support import oracles
 from support.forge import File, Forge, field
 from support.fronts import ARN, AWS_KEYS, RestFront, S3TablesFront, StorageFront
-from support.writes import LocalFront, commit_deletes, new_place
+from support.writes import LocalFront, commit_deletes, data_files, new_place
 
 TWO = "SELECT * FROM (VALUES (1, 'a'), (2, 'b')) v(id, k)"
 TWO_ROWS = [(1, "a"), (2, "b")]
@@ -29,10 +29,6 @@ def layout(table):
     return named(field for field in table.spec().fields if str(field.transform) != "void"), named(
         table.sort_order().fields
     )
-
-
-def data_files(table):
-    return [task.file for task in table.scan().plan_files()]
 
 
 def totals(table):

@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from support import oracles
-from support.writes import new_place
+from support.writes import data_files, new_place
 
 ROWS = 70_000
 SOURCE = """SELECT i AS id, i::int AS small, CASE WHEN i % 7 > 0 THEN 'text ' || i % 90 END AS label,
@@ -19,10 +19,6 @@ def write_source(place, files=2, rows=ROWS, properties=None):
     for part in parts:
         table.append(part)
     return table
-
-
-def data_files(table):
-    return [task.file for task in table.scan().plan_files()]
 
 
 def chunks(table):

@@ -14,6 +14,7 @@ from typing import Any
 import duckdb
 import fastavro
 from pyiceberg.catalog import Catalog
+from pyiceberg.manifest import DataFile
 from pyiceberg.table import CommitTableRequest, Table
 
 from support import oracles
@@ -71,6 +72,10 @@ def new_place(lake: Any, connection: str, namespace: str, rest: Catalog, duck: d
     # SeaweedFS gives a table that is made again the same metadata paths.
     duck.execute("SET enable_external_file_cache = false")
     return Place(lake, connection, namespace, catalog, duck)
+
+
+def data_files(table: Table) -> list[DataFile]:
+    return [task.file for task in table.scan().plan_files()]
 
 
 def check_manifests(table: Table) -> None:
