@@ -25,7 +25,9 @@ SPILLING = """SELECT max(length(before)), count(*) FROM (SELECT lag(text) OVER (
     FROM (SELECT value, repeat(md5(value::text), 250) AS text FROM range(3000)))"""
 ENDLESS = "SELECT max(value % 7) FROM generate_series(1, 1000000000000000)"
 # How far the last rounds may lie above the first ones after the warm-up. Idle threads come and go.
-SLACK = {"memory_kib": 8 * 1024, "threads": 2, "open_files": 2, "scratch_files": 0}
+SLACK = {"memory_kib": 4 * 1024, "threads": 5, "open_files": 2, "scratch_files": 0}
+# Otherwise half of the resident size is freed memory that the allocator keeps, in steps of 2 MiB for each thread.
+EXACT_MEMORY = {"MIMALLOC_ALLOW_THP": "0", "MIMALLOC_PURGE_DELAY": "0"}
 
 
 class Soak:
@@ -170,7 +172,7 @@ def test_a_long_session_holds_no_more_than_a_short_one(lake, server, namespace):
     assert lake.stats(SPILLING, "--memory-limit", MEMORY_LIMIT)["spilled_bytes"] > 0
 
     options, samples = ("--allow-write", "local.main", "--memory-limit", MEMORY_LIMIT), []
-    with connected(lake.binary, lake.environment, *options) as agent:
+    with connected(lake.binary, lake.environment | EXACT_MEMORY, *options) as agent:
         soak, process = Soak(agent, lake.home, namespace), server_process()
         for _ in range(ROUNDS):
             soak.round()
