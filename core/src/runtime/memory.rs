@@ -4,6 +4,7 @@ use std::any::{Any, TypeId};
 use std::fmt;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytesize::ByteSize;
 use datafusion::error::{DataFusionError, Result};
@@ -168,17 +169,19 @@ pub(crate) struct OperatorPool {
     peak: Gauge,
     /// For each reservation.
     cap: usize,
+    /// Whether the last request met the cap.
+    has_refused: AtomicBool,
 }
 
 impl OperatorPool {
     pub fn new(statement: Arc<StatementPool>, metrics: &ExecutionPlanMetricsSet) -> Self {
         let [held, peak] =
             [MEMORY_METRIC, PEAK_MEMORY_METRIC].map(|name| MetricBuilder::new(metrics).global_gauge(name));
-        Self { statement, held, peak, cap: usize::MAX }
+        Self { statement, held, peak, cap: usize::MAX, has_refused: false.into() }
     }
 
     pub fn capped(&self, cap: usize) -> Self {
-        Self { statement: Arc::clone(&self.statement), held: self.held.clone(), peak: self.peak.clone(), cap }
+        Self { statement: Arc::clone(&self.statement), held: self.held.clone(), peak: self.peak.clone(), cap, has_refused: false.into() }
     }
 
     fn grew(&self, bytes: usize) {
@@ -214,11 +217,14 @@ impl MemoryPool for OperatorPool {
     fn shrink(&self, reservation: &MemoryReservation, shrink: usize) {
         self.statement.shrink(reservation, shrink);
         self.held.sub(shrink);
+        self.has_refused.store(false, Relaxed);
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
-        // What an empty table takes is always granted, since the operator cannot give that up.
-        if reservation.size() > 0 && reservation.size() + additional > self.cap {
+        // The operator cannot give up what a table takes when it is new, or has just been emptied for a refusal.
+        let is_empty = self.has_refused.swap(false, Relaxed) || reservation.size() == 0;
+        if !is_empty && reservation.size() + additional > self.cap {
+            self.has_refused.store(true, Relaxed);
             return Err(DataFusionError::ResourcesExhausted(format!(
                 "{} is beyond its share",
                 reservation.consumer().name()
@@ -251,5 +257,14 @@ mod tests {
         reservation.try_grow(1500).unwrap();
         assert_eq!((memory.cached::<u8>(&key(0)), memory.cached::<u8>(&key(1))), (None, Some(Arc::new(1))));
         assert!(reservation.try_grow(2000).unwrap_err().to_string().contains("memory limit of 2.9 KiB"));
+    }
+
+    #[test]
+    fn a_cap_grants_what_is_left_after_a_refusal() {
+        let statement = Arc::new(StatementPool { memory: Arc::new(Memory::new(3000)), meter: Arc::default() });
+        let pool: Arc<dyn MemoryPool> = Arc::new(OperatorPool::new(statement, &Default::default()).capped(100));
+        let table = MemoryConsumer::new("table").register(&pool);
+        let granted = [10, 900, 200, 300, 50, 300, 4000].map(|bytes| table.try_resize(bytes).is_ok());
+        assert_eq!(granted, [true, false, true, false, true, false, false]);
     }
 }

@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::future::try_join_all;
+use futures::FutureExt;
+use futures::future::{BoxFuture, try_join_all};
 
 use super::{Chunk, DiskCache, Location, Storage};
 use crate::error::Result;
@@ -36,11 +37,11 @@ impl Storage {
 impl ImmutableFile<'_> {
     pub async fn read(&self) -> Result<Bytes> {
         let whole = async { Ok(Chunk { offset: 0, bytes: self.storage.read(&self.location).await? }) };
-        Ok(self.cached_or("all".into(), whole).await?.bytes)
+        Ok(self.cached_or("all".into(), whole.boxed()).await?.bytes)
     }
 
     pub async fn read_tail(&self, length: u64) -> Result<Chunk> {
-        self.cached_or(format!("last {length}"), self.storage.read_tail(&self.location, length)).await
+        self.cached_or(format!("last {length}"), self.storage.read_tail(&self.location, length).boxed()).await
     }
 
     /// Chunks that cover `sorted`. Each range is cached alone, so another mix of columns finds it.
@@ -60,7 +61,8 @@ impl ImmutableFile<'_> {
         Ok(chunks)
     }
 
-    async fn cached_or(&self, part: String, fetch: impl Future<Output = Result<Chunk>>) -> Result<Chunk> {
+    /// A request's future is large, and unboxed would be copied about by callers that never get to it.
+    async fn cached_or(&self, part: String, fetch: BoxFuture<'_, Result<Chunk>>) -> Result<Chunk> {
         match self.look_up([part.clone()]).await?.pop() {
             Some(chunk) => Ok(chunk),
             None => fetch.await.inspect(|chunk| self.store(&part, chunk)),

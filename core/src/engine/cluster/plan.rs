@@ -69,11 +69,14 @@ fn state_for(planner: &Planner) -> SessionState {
 
 async fn job_for(planner: &Planner, url: &str, plan: LogicalPlan) -> Result<ClusterJob> {
     let state = state_for(planner);
-    let physical =
-        optimize::physical_plan_with(state.clone(), &plan, shares::in_place_of_scans).await.and_then(settle::layout);
+    let physical = async {
+        settle::layout(
+            optimize::physical_plan_with(state.clone(), state.optimize(&plan)?, shares::in_place_of_scans).await?,
+        )
+    };
     ClusterJob::new(
         url,
-        physical.map_err(|error| crate::engine::diagnose::plainly(error, &state))?,
+        physical.await.map_err(|error| crate::engine::diagnose::plainly(error, &state))?,
         state.config(),
         &planner.meter,
     )

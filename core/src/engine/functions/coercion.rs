@@ -8,10 +8,11 @@ use datafusion::error::Result;
 use datafusion::functions::datetime::expr_fn::to_local_time;
 use datafusion::logical_expr::expr::{AggregateFunction, Between, BinaryExpr, Cast, InList, TryCast};
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, cast, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, ScalarUDF, binary_expr, cast, lit};
 
 use super::arithmetic::{checked, reconcile_numbers};
 use super::scalar::{self, array_function, nullable, to_text, uuid_parser};
+use super::subscript::Subscript;
 
 use crate::error::ErrorKind;
 use crate::iceberg::types::{UTC, UUID_TYPE, is_uuid};
@@ -104,6 +105,9 @@ fn convert(expr: &Expr, schema: &DFSchema) -> Result<Option<Expr>> {
         {
             let interval = scalar::as_interval();
             Some(call.func.call(vec![call.args[0].clone(), interval.call(call.args[1..].to_vec())]))
+        }
+        Expr::ScalarFunction(call) if call.name() == "array_element" => {
+            Some(ScalarUDF::from(Subscript::default()).call(call.args.clone()))
         }
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::StringConcat, right })
             if [left, right].iter().any(|side| matches!(type_of(side), DataType::Timestamp(..))) =>

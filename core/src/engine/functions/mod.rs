@@ -3,10 +3,12 @@
 mod arithmetic;
 mod coercion;
 mod copies;
+mod distinct_count;
 mod labels;
 mod probe;
 mod reals;
 mod scalar;
+mod subscript;
 mod sum;
 mod times;
 mod type_names;
@@ -17,6 +19,7 @@ use std::sync::Arc;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::AggregateUDF;
 use datafusion_functions_json::udfs as json;
+pub(super) use distinct_count::DistinctCount;
 pub(super) use probe::Probe;
 pub(super) use scalar::array_function;
 

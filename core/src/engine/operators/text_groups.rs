@@ -21,6 +21,8 @@ use crate::error::Result;
 const MAX_PLACES: usize = 32 << 10;
 /// No text has this place, since its length would not fit a buffer.
 const NULL_PLACE: u128 = u128::MAX;
+/// Multiplying by it carries every bit into the top ones.
+const MIXER: u64 = 0x9E37_79B9_7F4A_7C15;
 
 pub(super) fn suits(first_step: &AggregateExec) -> bool {
     first_step.group_expr().is_single()
@@ -74,7 +76,10 @@ struct Groups {
     values: Box<dyn GroupValues>,
     /// A short text's place is its view, and a long one's is its length and address.
     number_by_place: HashMap<u128, u32>,
+    place_by_number: Vec<u128>,
     group_by_number: Vec<usize>,
+    /// The number last seen in each slot. The long texts of a dictionary lie side by side, and so share no slot.
+    number_by_slot: Box<[u16; 1 << 16]>,
     /// Keeps other text from coming to lie at those addresses.
     held: HashMap<usize, Buffer>,
     rows: usize,
@@ -83,8 +88,17 @@ struct Groups {
 
 impl Groups {
     fn of(values: Box<dyn GroupValues>) -> Self {
-        let (number_by_place, group_by_number, held, rows, texts_read) = Default::default();
-        Self { values, number_by_place, group_by_number, held, rows, texts_read }
+        let (number_by_place, place_by_number, group_by_number, held, rows, texts_read) = Default::default();
+        Self {
+            values,
+            number_by_place,
+            place_by_number,
+            group_by_number,
+            number_by_slot: Box::new([0; _]),
+            held,
+            rows,
+            texts_read,
+        }
     }
 
     fn pays(&self) -> bool {
@@ -96,7 +110,7 @@ impl Groups {
     }
 
     fn bytes(&self) -> usize {
-        self.values.size() + self.number_by_place.allocation_size() + self.held_bytes()
+        self.values.size() + 2 * self.number_by_place.allocation_size() + self.held_bytes()
     }
 
     /// Each row's group. Afterwards it holds on to at most `room` bytes of text.
@@ -117,6 +131,7 @@ impl Groups {
             && (self.group_by_number.len() > MAX_PLACES || self.held.len() > MAX_BUFFERS || self.held_bytes() > room)
         {
             self.number_by_place.clear();
+            self.place_by_number.clear();
             self.group_by_number.clear();
             self.held.clear();
         }
@@ -126,22 +141,32 @@ impl Groups {
     /// The number of each row's place, and the first row of each place that is new.
     fn numbers(&mut self, texts: &StringViewArray) -> (Vec<usize>, Vec<u32>) {
         let starts = Vec::from_iter(texts.data_buffers().iter().map(|buffer| buffer.as_ptr().addr()));
-        let (nulls, mut new_rows) = (texts.nulls(), Vec::new());
-        let number = |(row, &view): (usize, &u128)| {
-            let place = match view as u32 {
-                _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => NULL_PLACE,
-                ..=MAX_INLINE_VIEW_LEN => view,
+        let (mut numbers, mut new_rows, nulls) = (vec![0; texts.len()], Vec::new(), texts.nulls());
+        for (row, (&view, number)) in texts.views().iter().zip(&mut numbers).enumerate() {
+            let (place, slot) = match view as u32 {
+                _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => (NULL_PLACE, 0),
+                ..=MAX_INLINE_VIEW_LEN => (view, (view as u64 ^ (view >> 64) as u64).wrapping_mul(MIXER) >> 48),
                 length => {
-                    ((starts[(view >> 64) as u32 as usize] + (view >> 96) as usize) as u128) << 64 | u128::from(length)
+                    let address = starts[(view >> 64) as u32 as usize] + (view >> 96) as usize;
+                    ((address as u128) << 64 | u128::from(length), address as u64 / 8)
                 }
             };
-            self.number_by_place.get(&place).copied().unwrap_or_else(|| {
-                new_rows.push(row as u32);
-                let next = self.number_by_place.len() as u32;
-                *self.number_by_place.entry(place).or_insert(next)
-            }) as usize
-        };
-        (texts.views().iter().enumerate().map(number).collect(), new_rows)
+            *number = self.number_by_slot[usize::from(slot as u16)].into();
+            if self.place_by_number.get(*number) != Some(&place) {
+                *number = self.look_up(place, row, &mut new_rows);
+                self.number_by_slot[usize::from(slot as u16)] = *number as u16;
+            }
+        }
+        (numbers, new_rows)
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, place: u128, row: usize, new_rows: &mut Vec<u32>) -> usize {
+        *self.number_by_place.entry(place).or_insert_with(|| {
+            new_rows.push(row as u32);
+            self.place_by_number.push(place);
+            self.place_by_number.len() as u32 - 1
+        }) as usize
     }
 }
 

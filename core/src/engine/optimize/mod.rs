@@ -6,6 +6,7 @@ mod filter_routes;
 mod input_order;
 mod join_order;
 mod not_in;
+mod small_distincts;
 mod subqueries;
 
 use std::sync::Arc;
@@ -21,16 +22,17 @@ use estimate::Estimator;
 pub(super) use subqueries::Subqueries;
 
 pub(super) async fn physical_plan(state: SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-    physical_plan_with(state, plan, Ok).await
+    let optimized = small_distincts::optimized(&state, plan).await?.map_or_else(|| state.optimize(plan), Ok)?;
+    physical_plan_with(state, optimized, Ok).await
 }
 
-/// `adapt` gets the logical plan once it is optimised.
+/// For a plan that DataFusion has optimised. `adapt` gets it once our own rewrites are done too.
 pub(super) async fn physical_plan_with(
     mut state: SessionState,
-    plan: &LogicalPlan,
+    plan: LogicalPlan,
     adapt: fn(LogicalPlan) -> Result<LogicalPlan>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let mut plan = not_in::without_nulls(crate::remote::push_down(state.optimize(plan)?)?).await?;
+    let mut plan = not_in::without_nulls(crate::remote::push_down(plan)?).await?;
     // Without a size for every input, DataFusion's own choice of build sides stands.
     if let Some(estimator) = Estimator::for_joins_in(&plan).await? {
         let reordered = join_order::reorder(plan.clone(), &estimator);

@@ -3,6 +3,7 @@
 pub(super) mod avro;
 mod conform;
 mod ids;
+mod number_lists;
 mod orc;
 pub(crate) mod parquet;
 

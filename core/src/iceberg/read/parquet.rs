@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use bytes::{Buf, Bytes};
 use datafusion::parquet::arrow::arrow_reader::{
@@ -15,8 +16,8 @@ use datafusion::parquet::file::metadata::{FooterTail, ParquetMetaDataReader, Row
 use datafusion::parquet::file::reader::{ChunkReader, Length};
 
 use super::ids::FileIds;
-use super::{BATCH_ROWS, Batches};
-use crate::error::{ErrorKind, Result, decoding};
+use super::{BATCH_ROWS, Batches, number_lists};
+use crate::error::{Error, ErrorKind, Result, decoding};
 use crate::iceberg::manifest::ContentFile;
 use crate::iceberg::metadata::Metadata;
 use crate::iceberg::table::Table;
@@ -83,15 +84,40 @@ impl Footer {
         roots: &[usize],
         rows: Option<RowSelection>,
     ) -> Result<Batches> {
-        let mut builder = reader(&self.reader, chunks, roots).with_batch_size(BATCH_ROWS);
+        let (mut lists, mut others) = (Vec::new(), Vec::new());
+        for (place, &root) in roots.iter().enumerate() {
+            let field = self.reader.schema().field(root);
+            let whole_group = row_group.filter(|_| rows.is_none() && matches!(field.data_type(), DataType::List(_)));
+            let own = whole_group.and_then(|group| Some((&self.row_groups()[group], self.leaf_of(root)?)));
+            match own.map(|(group, leaf)| number_lists::read(field, group, leaf, &chunks)).transpose()?.flatten() {
+                Some(arrays) => lists.push((place, arrays)),
+                None => others.push(root),
+            }
+        }
+        let mut builder = reader(&self.reader, chunks, &others).with_batch_size(BATCH_ROWS);
         if let Some(row_group) = row_group {
             builder = builder.with_row_groups(vec![row_group]);
         }
         if let Some(rows) = rows {
             builder = builder.with_row_selection(rows);
         }
-        Ok(Box::new(builder.build()?.map(|batch| Ok(batch?))))
+        let batches = builder.build()?;
+        if lists.is_empty() {
+            return Ok(Box::new(batches.map(|batch| Ok(batch?))));
+        }
+        let schema = Arc::new(self.reader.schema().project(roots)?);
+        Ok(Box::new(batches.map(move |batch| {
+            let mut columns = batch?.into_parts().1;
+            for (place, arrays) in &mut lists {
+                columns.insert(*place, arrays.next().ok_or_else(too_few_rows)??);
+            }
+            Ok(RecordBatch::try_new(Arc::clone(&schema), columns)?)
+        })))
     }
+}
+
+pub(in crate::iceberg) fn too_few_rows() -> Error {
+    ErrorKind::Corrupt.error("a column has fewer rows than its row group")
 }
 
 /// Where the columns under `roots` lie, in file order.

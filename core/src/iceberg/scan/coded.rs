@@ -50,6 +50,10 @@ impl Coded {
     /// Spreads a verdict on each value over the rows that have it.
     pub fn verdict_by_row(&self, by_value: &BooleanBuffer) -> BooleanBuffer {
         match self.codes.as_primitive_opt::<UInt8Type>() {
+            // Many codes are compared at once, but looked up one by one.
+            Some(codes) if let [only] = Vec::from_iter(by_value.set_indices())[..] => {
+                mask_of(codes.values(), |code| code == only as u8)
+            }
             Some(codes) => {
                 let mut passes = [false; 0x100];
                 by_value.set_indices().for_each(|code| passes[code] = true);

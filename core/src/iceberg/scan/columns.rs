@@ -10,8 +10,8 @@ use datafusion::parquet::arrow::arrow_reader::RowSelection;
 use super::coded::Shelf;
 use super::packed::Packed;
 use super::unit::OpenFile;
-use crate::error::{ErrorKind, Result, decoding};
-use crate::iceberg::read::parquet::Footer;
+use crate::error::{Result, decoding};
+use crate::iceberg::read::parquet::{Footer, too_few_rows};
 use crate::iceberg::read::{BATCH_ROWS, Batches, Wanted, memory_size, repeat};
 use crate::runtime::CacheKey;
 use crate::storage::Chunk;
@@ -155,32 +155,30 @@ impl ColumnReader {
             let stored =
                 self.decoder.as_mut().and_then(Iterator::next).transpose()?.filter(|stored| stored.num_rows() == rows);
             for (slot, &index) in self.indices.iter().enumerate() {
-                arrays[index] =
-                    match &self.group.sources[index] {
-                        Source::Unneeded => None,
-                        Source::Constant(array) => Some(Packed::Plain(array.slice(0, rows))),
-                        Source::Cached(column) => Some(column[batch].clone()),
-                        Source::Stored(root) => {
-                            let (stored, footer) = stored.as_ref().zip(file.footer()).ok_or_else(|| {
-                                ErrorKind::Corrupt.error("a column has fewer rows than its row group")
-                            })?;
-                            let (column, raw) = (
-                                &file.selector.columns[index],
-                                stored.column(self.roots.partition_point(|other| other < root)),
-                            );
-                            let array = file.conformer.conform(
-                                &column.field,
-                                &column.data_type,
-                                &footer.ids.children[*root],
-                                raw,
-                            )?;
-                            let cached = self.decoded.as_mut().map(|decoded| {
-                                decoded[slot].push_mut(Packed::new(&array, shelf(file, column))).clone()
-                            });
-                            // Text is tested faster as codes. Numbers would only have to be widened again.
-                            cached.filter(|cached| matches!(cached, Packed::Coded(_))).or(Some(Packed::Plain(array)))
-                        }
-                    };
+                arrays[index] = match &self.group.sources[index] {
+                    Source::Unneeded => None,
+                    Source::Constant(array) => Some(Packed::Plain(array.slice(0, rows))),
+                    Source::Cached(column) => Some(column[batch].clone()),
+                    Source::Stored(root) => {
+                        let (stored, footer) = stored.as_ref().zip(file.footer()).ok_or_else(too_few_rows)?;
+                        let (column, raw) = (
+                            &file.selector.columns[index],
+                            stored.column(self.roots.partition_point(|other| other < root)),
+                        );
+                        let array = file.conformer.conform(
+                            &column.field,
+                            &column.data_type,
+                            &footer.ids.children[*root],
+                            raw,
+                        )?;
+                        let cached = self
+                            .decoded
+                            .as_mut()
+                            .map(|decoded| decoded[slot].push_mut(Packed::new(&array, shelf(file, column))).clone());
+                        // Text is tested faster as codes. Numbers would only have to be widened again.
+                        cached.filter(|cached| matches!(cached, Packed::Coded(_))).or(Some(Packed::Plain(array)))
+                    }
+                };
             }
             Ok(())
         })?;

@@ -19,6 +19,7 @@ use crate::error::Result;
 /// With more than one row in this many left, testing every row is faster than picking them out.
 const DENSE_RATIO: usize = 8;
 
+#[derive(Debug)]
 pub(super) struct Conjunct {
     /// The scan's columns that it reads.
     pub columns: Vec<usize>,

@@ -41,6 +41,8 @@ struct Scan {
     schema: SchemaRef,
     output: SchemaRef,
     filter: Option<Arc<dyn PhysicalExpr>>,
+    /// The parts of `filter`.
+    conjuncts: Arc<[conjunct::Conjunct]>,
     files: Vec<FileTask>,
     /// How many of the rows that pass the filter the query needs at most.
     limit: Option<usize>,

@@ -9,11 +9,13 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Statistics};
+use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::bounds::Container;
+use super::conjunct::Conjunct;
 use super::deletes::DeleteIndex;
 use super::prune::Pruner;
 use super::{FileTask, Scan, ScanExec};
@@ -185,9 +187,59 @@ impl IcebergProvider {
         Ok(files.iter().all(|file| file.bounds(&table.metadata, column).nulls == Some(0)))
     }
 
-    async fn plan_files(&self, scan: &Scan) -> Result<Vec<FileTask>> {
+    /// The rows of the files that `filters` do not rule out. `None` when in doubt.
+    pub async fn rows_at_most(&self, state: &dyn Session, filters: &[Expr]) -> Result<Option<u64>> {
+        if !self.uses_statistics {
+            return Ok(None);
+        }
+        let filters = unnormalize_cols(filters.iter().cloned());
+        let (files, _) = self.plan_files(&self.unplanned(state, Some(&Vec::new()), &filters, None)?).await?;
+        Ok(files
+            .iter()
+            .try_fold(0u64, |rows, task| rows.checked_add(task.file.rows).filter(|_| task.file.has_row_count)))
+    }
+
+    /// A scan that has no files yet.
+    fn unplanned(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Scan> {
+        let mut indices = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
+        let output = Arc::new(self.schema.project(&indices)?);
+        for column in filters.iter().flat_map(Expr::column_refs) {
+            let index = self.schema.index_of(&column.name)?;
+            if !indices.contains(&index) {
+                indices.push(index);
+            }
+        }
+        let schema = Arc::new(self.schema.project(&indices)?);
+        let logical_schema = DFSchema::try_from(Arc::clone(&schema))?;
+        let filter = conjunction(filters.iter().cloned())
+            .map(|filter| state.create_physical_expr(filter, &logical_schema))
+            .transpose()?;
+        let conjuncts = filter.as_ref().map_or(Ok(Vec::new()), |filter| Conjunct::split(filter, &schema))?;
+        Ok(Scan {
+            table: Arc::clone(&self.table),
+            columns: indices.iter().map(|index| self.readable_column(*index)).collect::<Result<_>>()?,
+            schema,
+            output,
+            filter,
+            conjuncts: conjuncts.into(),
+            files: Vec::new(),
+            limit,
+            uses_statistics: self.uses_statistics,
+        })
+    }
+
+    /// The files to read, and how many were ruled out.
+    async fn plan_files(&self, scan: &Scan) -> Result<(Vec<FileTask>, u64)> {
         let table = &self.table;
-        let Some(snapshot) = self.snapshot_id.and_then(|id| table.metadata.snapshot(id)) else { return Ok(Vec::new()) };
+        let Some(snapshot) = self.snapshot_id.and_then(|id| table.metadata.snapshot(id)) else {
+            return Ok((Vec::new(), 0));
+        };
         let list = manifest::load_list(table, snapshot).await?;
         // Delete manifests have partition summaries too, and only delete inside those partitions.
         let filter = scan.filter.as_ref().filter(|_| scan.uses_statistics);
@@ -214,7 +266,7 @@ impl IcebergProvider {
             part: (0, 1),
         };
         let mut tasks: Vec<_> = (0..data.len()).filter(|place| may_match[*place]).map(task).collect();
-        table.meter.files_pruned.add(skipped_files as u64 + (data.len() - tasks.len()) as u64);
+        let pruned = skipped_files as u64 + (data.len() - tasks.len()) as u64;
         // Oldest first, so that a preview starts where the table does.
         tasks.sort_by_key(|task| task.file.sequence_number);
         if let Some(limit) = scan.limit.filter(|_| scan.uses_statistics) {
@@ -225,7 +277,7 @@ impl IcebergProvider {
             });
             tasks.truncate(enough.map_or(usize::MAX, |last| last + 1));
         }
-        Ok(tasks)
+        Ok((tasks, pruned))
     }
 }
 
@@ -253,29 +305,10 @@ impl TableProvider for IcebergProvider {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
-        let mut indices = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
-        let output = Arc::new(self.schema.project(&indices)?);
-        for column in filters.iter().flat_map(Expr::column_refs) {
-            let index = self.schema.index_of(&column.name)?;
-            if !indices.contains(&index) {
-                indices.push(index);
-            }
-        }
-        let schema = Arc::new(self.schema.project(&indices)?);
-        let logical_schema = DFSchema::try_from(Arc::clone(&schema))?;
-        let mut scan = Scan {
-            table: Arc::clone(&self.table),
-            columns: indices.iter().map(|index| self.readable_column(*index)).collect::<Result<_>>()?,
-            schema,
-            output,
-            filter: conjunction(filters.iter().cloned())
-                .map(|filter| state.create_physical_expr(filter, &logical_schema))
-                .transpose()?,
-            files: Vec::new(),
-            limit,
-            uses_statistics: self.uses_statistics,
-        };
-        scan.files = self.plan_files(&scan).await?;
+        let mut scan = self.unplanned(state, projection, filters, limit)?;
+        let (files, pruned) = self.plan_files(&scan).await?;
+        self.table.meter.files_pruned.add(pruned);
+        scan.files = files;
         Ok(Arc::new(ScanExec::new(scan, state.config().target_partitions())))
     }
 }

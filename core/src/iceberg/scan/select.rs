@@ -67,7 +67,7 @@ pub(super) struct Selector {
 /// The filters as they stand when a unit starts, and the columns they need.
 pub(super) struct Tests {
     pub columns: BTreeSet<usize>,
-    fixed: Vec<Conjunct>,
+    fixed: Arc<[Conjunct]>,
     dynamic: Vec<(usize, Vec<Conjunct>)>,
 }
 
@@ -93,8 +93,7 @@ impl Selector {
             .filter_map(|(index, filter)| Some((index, filter.current()?)))
             .map(|(index, filter)| Ok((index, Conjunct::split(&filter, &self.scan.schema)?)))
             .collect::<Result<_>>()?;
-        let fixed =
-            self.filter().map(|filter| Conjunct::split(filter, &self.scan.schema)).transpose()?.unwrap_or_default();
+        let fixed = self.filter().map(|_| Arc::clone(&self.scan.conjuncts)).unwrap_or_default();
         let columns = fixed
             .iter()
             .chain(dynamic.iter().flat_map(|(_, conjuncts)| conjuncts))
