@@ -57,15 +57,15 @@ def same_rows(name: str, found: Rows, expected: Rows) -> bool:
 
 def prepare(server: SeaweedFs, workload: Workload, data: Path) -> list[str]:
     """Builds the workload's tables unless an earlier run finished them, and returns their names."""
-    catalog, done = oracles.rest_catalog(server), data / f"{workload.name}.done"
+    catalog, done = oracles.rest_catalog(server), data / f"{workload.namespace}.done"
     if not done.exists():
-        print(f"Building {workload.name}…", file=sys.stderr)
-        catalog.create_namespace_if_not_exists(workload.name)
-        for leftover in catalog.list_tables(workload.name):
+        print(f"Building {workload.namespace}…", file=sys.stderr)
+        catalog.create_namespace_if_not_exists(workload.namespace)
+        for leftover in catalog.list_tables(workload.namespace):
             catalog.purge_table(leftover)
         workload.build(catalog)
         done.touch()
-    return [table[-1] for table in catalog.list_tables(workload.name)]
+    return [table[-1] for table in catalog.list_tables(workload.namespace)]
 
 
 def measure(setting: Setting, count: int) -> dict[str, list[Answer]]:
@@ -133,14 +133,14 @@ def main(chosen: list[str]) -> int:
                 continue
             tables, cold, warm = prepare(server, workload, data), workload.queries(0), workload.queries(1)
             with delayed(server, workload.delay_ms) as distant:
-                setting = Setting(distant, workload.name, tables, [*cold.values(), *warm.values()])
+                setting = Setting(distant, workload.namespace, tables, [*cold.values(), *warm.values()])
                 is_right &= report(workload, list(cold), measure(setting, len(cold)))
         tpch = next(workload for workload in WORKLOADS if workload.name == "tpch")
         if "write" in chosen or not chosen:
             prepare(server, tpch, data)
             is_right &= write.report(server, data)
         if "cluster" in chosen or not chosen:
-            setting = Setting(server, tpch.name, prepare(server, tpch, data), list(tpch.queries(0).values()))
+            setting = Setting(server, tpch.namespace, prepare(server, tpch, data), list(tpch.queries(0).values()))
             is_right &= cluster.report(setting, data, same_rows)
     return 0 if is_right else 1
 

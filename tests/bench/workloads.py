@@ -24,9 +24,8 @@ Queries = dict[str, str]
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    """Its name is also its namespace."""
-
     name: str
+    namespace: str
     delay_ms: int
     build: Callable[[Catalog], None]
     # Given 0 for the cold pass and 1 for the warm one.
@@ -130,8 +129,29 @@ def shapes_queries(turn: int) -> Queries:
     }
 
 
+def reports_queries(turn: int) -> Queries:
+    orders, lines = f"orders WHERE o_orderkey > {turn}", f"lineitem WHERE l_orderkey > {turn}"
+    moving = "avg(CAST(o_totalprice AS double)) OVER (ORDER BY o_orderkey ROWS BETWEEN 99 PRECEDING AND CURRENT ROW)"
+    before = "lag(o_totalprice) OVER (PARTITION BY o_custkey ORDER BY o_orderkey)"
+    return {
+        "by month": f"SELECT year(l_shipdate) AS y, month(l_shipdate) AS m, count(*) FROM {lines} "
+        "GROUP BY y, m ORDER BY y, m",
+        "rollup": "SELECT count(*), sum(n) FROM "
+        f"(SELECT count(*) AS n FROM {lines} GROUP BY ROLLUP (l_returnflag, l_shipmode)) AS totals",
+        "distinct by group": f"SELECT l_shipmode, count(*), count(DISTINCT l_partkey) FROM {lines} "
+        "GROUP BY l_shipmode ORDER BY l_shipmode",
+        "two distincts": f"SELECT count(*), count(DISTINCT o_custkey), count(DISTINCT o_clerk) FROM {orders}",
+        "moving average": f"SELECT max(mean) FROM (SELECT {moving} AS mean FROM {orders}) AS means",
+        "lag": f"SELECT max(step) FROM (SELECT o_totalprice - {before} AS step FROM {orders}) AS steps",
+        "deep page": f"SELECT l_orderkey, l_linenumber FROM {lines} "
+        "ORDER BY l_extendedprice DESC, l_orderkey, l_linenumber LIMIT 10 OFFSET 100000",
+        "repeated text": f"SELECT count(*) FROM (SELECT 1 FROM {orders} GROUP BY o_comment HAVING count(*) > 1) AS d",
+    }
+
+
 WORKLOADS = [
-    Workload("explore", 30, build_events, explore_queries),
-    Workload("tpch", 0, build_tpch, tpch_queries),
-    Workload("shapes", 0, build_shapes, shapes_queries),
+    Workload("explore", "explore", 30, build_events, explore_queries),
+    Workload("tpch", "tpch", 0, build_tpch, tpch_queries),
+    Workload("shapes", "shapes", 0, build_shapes, shapes_queries),
+    Workload("reports", "tpch", 0, build_tpch, reports_queries),
 ]

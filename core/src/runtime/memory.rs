@@ -181,7 +181,13 @@ impl OperatorPool {
     }
 
     pub fn capped(&self, cap: usize) -> Self {
-        Self { statement: Arc::clone(&self.statement), held: self.held.clone(), peak: self.peak.clone(), cap, has_refused: false.into() }
+        Self {
+            statement: Arc::clone(&self.statement),
+            held: self.held.clone(),
+            peak: self.peak.clone(),
+            cap,
+            has_refused: false.into(),
+        }
     }
 
     fn grew(&self, bytes: usize) {

@@ -198,12 +198,7 @@ fn limit_by(query: &mut Query) -> Result<()> {
     )])?;
     // Inside a window, positions and the select list's names mean nothing, so they are looked up.
     let resolve = |expr: &Expr| match expr {
-        Expr::Value(position) => {
-            let listed: Option<Vec<_>> = select.projection.iter().map(item_expr).collect();
-            let found = listed
-                .and_then(|listed| listed.get(position.to_string().parse::<usize>().ok()?.checked_sub(1)?).copied());
-            found.cloned().ok_or_else(|| unsupported("LIMIT BY with this column position").hint("Name the column."))
-        }
+        Expr::Value(position) => at_position(&select.projection, &position.value, "LIMIT BY"),
         _ => Ok(select
             .projection
             .iter()
@@ -276,6 +271,7 @@ fn rewrite_select(select: &mut Select) -> Result<()> {
         }
     }
     group_modifiers(&mut select.group_by)?;
+    positions_in_sets(select)?;
     name_columns(&mut select.projection);
     nest_unnest_joins(&mut select.from)
 }
@@ -334,6 +330,29 @@ fn group_modifiers(group_by: &mut GroupByExpr) -> Result<()> {
             let written: Vec<_> = modifiers.iter().map(ToString::to_string).collect();
             return Err(unsupported(format!("{} on this GROUP BY", written.join(" ")))
                 .hint("Use GROUP BY GROUPING SETS ((…), ()) or ROLLUP (…)."));
+        }
+    }
+    Ok(())
+}
+
+fn at_position(items: &[SelectItem], position: &Value, clause: &str) -> Result<Expr> {
+    let listed: Option<Vec<_>> = items.iter().map(item_expr).collect();
+    let found =
+        listed.and_then(|listed| listed.get(position.to_string().parse::<usize>().ok()?.checked_sub(1)?).copied());
+    found.cloned().ok_or_else(|| unsupported(format!("{clause} with this column position")).hint("Name the column."))
+}
+
+/// DataFusion would take the numbers in `ROLLUP (1, 2)` for constants.
+fn positions_in_sets(select: &mut Select) -> Result<()> {
+    let GroupByExpr::Expressions(keys, _) = &mut select.group_by else { return Ok(()) };
+    for key in keys {
+        let (Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets)) = key else { continue };
+        for member in sets.iter_mut().flatten() {
+            if let Expr::Value(position) = member
+                && matches!(position.value, Value::Number(..))
+            {
+                *member = at_position(&select.projection, &position.value, "GROUP BY")?;
+            }
         }
     }
     Ok(())

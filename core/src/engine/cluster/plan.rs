@@ -71,7 +71,10 @@ async fn job_for(planner: &Planner, url: &str, plan: LogicalPlan) -> Result<Clus
     let state = state_for(planner);
     let physical = async {
         settle::layout(
-            optimize::physical_plan_with(state.clone(), state.optimize(&plan)?, shares::in_place_of_scans).await?,
+            optimize::physical_plan_with(state.clone(), state.optimize(&plan)?, |plan, _| {
+                shares::in_place_of_scans(plan)
+            })
+            .await?,
         )
     };
     ClusterJob::new(

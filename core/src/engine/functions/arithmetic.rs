@@ -261,7 +261,7 @@ impl ScalarUDFImpl for Checked {
     }
 }
 
-pub(super) fn overflow(what: &str) -> crate::error::Error {
+pub(in crate::engine) fn overflow(what: &str) -> crate::error::Error {
     ErrorKind::Invalid
         .error(format!("Overflow in {what}"))
         .hint("Cast to a wider type first, such as decimal(38, 0) or double.")

@@ -16,12 +16,15 @@ mod unnest;
 
 use std::sync::Arc;
 
+pub(super) use arithmetic::overflow;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::AggregateUDF;
 use datafusion_functions_json::udfs as json;
 pub(super) use distinct_count::DistinctCount;
 pub(super) use probe::Probe;
+pub(super) use reals::Moving;
 pub(super) use scalar::array_function;
+pub(super) use sum::within_precision;
 
 use crate::error::Result;
 

@@ -18,37 +18,49 @@ use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_o
 
 /// A moving sum or mean that never subtracts, so one huge value or a NaN spoils only its own windows.
 #[derive(Debug, Default)]
-pub(super) struct Moving {
-    pub is_mean: bool,
+pub(in crate::engine) struct Moving {
+    is_mean: bool,
     /// The sums of the older values from each one on, oldest last.
     older: Vec<f64>,
     newer: Vec<f64>,
     newer_sum: f64,
+    count: usize,
 }
 
 impl Moving {
     pub fn boxed(is_mean: bool) -> Box<dyn Accumulator> {
         Box::new(Self { is_mean, ..Self::default() })
     }
+
+    /// Either all values will be dropped, or none.
+    pub fn add(&mut self, value: f64, will_be_dropped: bool) {
+        self.newer.extend(will_be_dropped.then_some(value));
+        self.newer_sum += value;
+        self.count += 1;
+    }
+
+    pub fn drop_oldest(&mut self) {
+        if self.older.is_empty() {
+            self.newer_sum = 0.0;
+            self.newer.drain(..).rev().for_each(|value| self.older.push(value + self.older.last().unwrap_or(&0.0)));
+        }
+        self.count -= usize::from(self.older.pop().is_some());
+    }
+
+    pub fn result(&self, is_mean: bool) -> Option<f64> {
+        let sum = self.older.last().unwrap_or(&0.0) + self.newer_sum;
+        (self.count > 0).then(|| if is_mean { sum / self.count as f64 } else { sum })
+    }
 }
 
 impl Accumulator for Moving {
     fn update_batch(&mut self, arrays: &[ArrayRef]) -> Result<()> {
-        for value in arrays[0].as_primitive::<Float64Type>().iter().flatten() {
-            self.newer.push(value);
-            self.newer_sum += value;
-        }
+        arrays[0].as_primitive::<Float64Type>().iter().flatten().for_each(|value| self.add(value, true));
         Ok(())
     }
 
     fn retract_batch(&mut self, arrays: &[ArrayRef]) -> Result<()> {
-        for _ in arrays[0].null_count()..arrays[0].len() {
-            if self.older.is_empty() {
-                self.newer_sum = 0.0;
-                self.newer.drain(..).rev().for_each(|value| self.older.push(value + self.older.last().unwrap_or(&0.0)));
-            }
-            self.older.pop();
-        }
+        (arrays[0].null_count()..arrays[0].len()).for_each(|_| self.drop_oldest());
         Ok(())
     }
 
@@ -57,8 +69,7 @@ impl Accumulator for Moving {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let (count, sum) = (self.older.len() + self.newer.len(), self.older.last().unwrap_or(&0.0) + self.newer_sum);
-        Ok((count > 0).then(|| if self.is_mean { sum / count as f64 } else { sum }).into())
+        Ok(self.result(self.is_mean).into())
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {

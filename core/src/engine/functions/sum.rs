@@ -79,7 +79,7 @@ impl AggregateUDFImpl for CheckedSum {
 }
 
 /// A decimal can fit its 128 bits and still have more digits than its type allows.
-fn within_precision(sums: ArrayRef) -> Result<ArrayRef> {
+pub(in crate::engine) fn within_precision(sums: ArrayRef) -> Result<ArrayRef> {
     match sums.as_primitive_opt::<Decimal128Type>().map(|sums| sums.validate_decimal_precision(sums.precision())) {
         Some(Err(_)) => Err(overflow("sum").into()),
         _ => Ok(sums),

@@ -5,10 +5,11 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, AggregateOutputMode};
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, AggregateOutputMode, PhysicalGroupBy};
 use datafusion::physical_plan::repartition::{REPARTITION_RANDOM_STATE, RepartitionExec};
 use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode, Partitioning};
 use futures::future::{BoxFuture, Shared, try_join_all};
@@ -17,7 +18,7 @@ use parking_lot::Mutex;
 
 use super::replay::Replay;
 use super::slices::{Cutter, Slice, transposed};
-use super::{Plan, Rows, Work, deferred, rows, text_groups, with_inputs};
+use super::{Plan, Rows, Work, deferred, rollup, rows, text_groups, with_inputs};
 use crate::error::{Error, Result};
 use crate::runtime;
 
@@ -40,6 +41,11 @@ pub(super) type Prepared = Shared<BoxFuture<'static, Result<Arc<Vec<Mutex<Vec<Ve
 pub(super) fn first_step(step: &Plan, raw: Rows, work: Work) -> Rows {
     let (step, mut raw, room) = (Arc::clone(step), Some(raw), (work.limit() / 32).min(16 << 20));
     deferred(step.schema(), async move {
+        if let Some(stock) = step.downcast_ref().filter(|stock| rollup::suits(stock))
+            && let Some(raw) = raw.take()
+        {
+            return rollup::states(&step, stock, raw, work);
+        }
         let first = match step.downcast_ref().filter(|stock| text_groups::suits(stock)) {
             Some(stock) => text_groups::states(stock, &mut raw, room, &work).await?,
             None => None,
@@ -64,6 +70,25 @@ pub(super) fn is_first_step(plan: &Plan) -> bool {
     unordered(plan).is_some_and(|stock| *stock.mode() == AggregateMode::Partial)
 }
 
+/// A step with the aggregates of `stock`, whose input is given when it runs. Only a first step applies their filters.
+pub(super) fn step_like(
+    stock: &AggregateExec,
+    mode: AggregateMode,
+    keys: PhysicalGroupBy,
+    input: SchemaRef,
+) -> Result<Plan> {
+    let filters = stock.filter_expr().iter().map(|filter| filter.clone().filter(|_| mode == AggregateMode::Partial));
+    let (aggregates, stand_in) = (stock.aggr_expr().to_vec(), Replay::of(vec![rows(input, futures::stream::empty())]));
+    Ok(Arc::new(AggregateExec::try_new(
+        mode,
+        keys,
+        aggregates,
+        filters.collect::<Vec<_>>(),
+        stand_in,
+        stock.input_schema(),
+    )?))
+}
+
 #[derive(Clone)]
 pub(super) struct Grouping {
     /// For a stock operator that takes raw rows.
@@ -83,31 +108,14 @@ impl Grouping {
         else {
             return Ok(None);
         };
-        let step = |mode, group_by, filters: Vec<_>, input| {
-            Ok::<Plan, Error>(Arc::new(AggregateExec::try_new(
-                mode,
-                group_by,
-                stock.aggr_expr().to_vec(),
-                filters,
-                input,
-                stock.input_schema(),
-            )?))
-        };
         let takes_rows = matches!(stock.mode(), AggregateMode::Single | AggregateMode::SinglePartitioned);
-        let stand_in = |schema| Replay::of(vec![rows(schema, futures::stream::empty())]);
         let (mut first_step, mut by_keys) = (None, stock.group_expr().clone());
         if takes_rows {
-            first_step = Some(step(
-                AggregateMode::Partial,
-                by_keys.clone(),
-                stock.filter_expr().to_vec(),
-                stand_in(stock.input().schema()),
-            )?);
+            first_step = Some(step_like(stock, AggregateMode::Partial, by_keys.clone(), stock.input().schema())?);
             by_keys = by_keys.as_final();
         }
         let states = first_step.as_ref().unwrap_or(stock.input()).schema();
-        let later =
-            |mode| step(mode, by_keys.clone(), vec![None; stock.aggr_expr().len()], stand_in(Arc::clone(&states)));
+        let later = |mode| step_like(stock, mode, by_keys.clone(), Arc::clone(&states));
         let mut grouping = Self {
             reduce: later(AggregateMode::PartialReduce)?,
             finish: later(AggregateMode::Final)?,
@@ -263,8 +271,8 @@ fn places(batch: &RecordBatch, keys: &Keys, seed: &RandomState, partitions: usiz
     Ok(hashes)
 }
 
-/// Runs a step on states that are at hand, in memory that has been paid for.
-fn run(step: &Plan, states: Rows, work: &Work) -> Result<Rows> {
+/// Runs a step on rows that are at hand, in memory that has been paid for.
+pub(super) fn run(step: &Plan, states: Rows, work: &Work) -> Result<Rows> {
     timed_but_for(
         states,
         |states| Ok(with_inputs(step, vec![Replay::of(vec![states])])?.execute(0, work.prepaid())?),

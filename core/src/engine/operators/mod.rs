@@ -7,6 +7,8 @@ mod join;
 mod paced;
 mod projection;
 mod replay;
+mod rollup;
+mod running;
 mod sliced_join;
 mod slices;
 mod sort;
@@ -207,6 +209,8 @@ impl ExecutionPlan for Supervised {
         let input = || self.stock.children()[0].execute(partition, Arc::clone(&context));
         let output = if let Some(sort) = self.stock.downcast_ref::<SortExec>().filter(|sort| sort.fetch().is_none()) {
             sort::sorted(input()?, sort.expr().clone(), work)
+        } else if let Some(running) = running::Running::of(&self.stock) {
+            running.evaluated(input()?, &self.stock, work)
         } else if let Some(functions) = window::functions_of(&self.stock) {
             window::evaluated(input()?, &self.stock, functions, work)
         } else if let Some(stock) = self.stock.downcast_ref::<ProjectionExec>() {

@@ -10,7 +10,7 @@ use arrow::datatypes::SchemaRef;
 use arrow::row::{OwnedRow, RowConverter, SortField};
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::window::{PlainAggregateWindowExpr, StandardWindowExpr};
+use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowUDFExpr};
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, WindowExpr};
@@ -22,7 +22,7 @@ use super::{Plan, Rows, Work, rows};
 use crate::error::{Error, Result};
 use crate::runtime::batch_bytes;
 
-type Function = Arc<dyn WindowExpr>;
+pub(super) type Function = Arc<dyn WindowExpr>;
 
 /// Most functions hold each row's result as a `ScalarValue` until the partition ends.
 const BYTES_PER_RESULT: usize = 72;
@@ -184,15 +184,17 @@ fn ranks(function: &Function, batch: &RecordBatch, partitions: &[Range<usize>]) 
     Ok(Some(Arc::new(UInt64Array::from(ranks))))
 }
 
+pub(super) fn unfiltered_aggregate(function: &Function) -> Option<&AggregateFunctionExpr> {
+    let plain = function.as_any().downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
+    let aggregate = plain.or(function.as_any().downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr));
+    // Nothing but its debug text shows whether it has a FILTER.
+    aggregate.filter(|_| format!("{function:?}").ends_with("filter: None }"))
+}
+
 /// The aggregate, if the function is one over every row of its partition.
 fn total_of(function: &Function) -> Option<&AggregateFunctionExpr> {
-    let (aggregate, frame) =
-        (function.as_any().downcast_ref::<PlainAggregateWindowExpr>()?, function.get_window_frame());
-    // Nothing but its debug text shows whether it has a FILTER.
-    let is_total = frame.start_bound.is_unbounded()
-        && frame.end_bound.is_unbounded()
-        && format!("{aggregate:?}").ends_with("filter: None }");
-    is_total.then(|| aggregate.get_aggregate_expr())
+    let frame = function.get_window_frame();
+    (frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded()).then(|| unfiltered_aggregate(function))?
 }
 
 /// One pass for the totals, and another in which the stock operator streams the other functions.

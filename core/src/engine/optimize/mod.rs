@@ -1,11 +1,13 @@
 //! What Lakelens adds to DataFusion's optimiser.
 
+mod by_day;
 mod distincts;
 mod estimate;
 mod filter_routes;
 mod input_order;
 mod join_order;
 mod not_in;
+mod ordered_lists;
 mod small_distincts;
 mod subqueries;
 
@@ -23,14 +25,16 @@ pub(super) use subqueries::Subqueries;
 
 pub(super) async fn physical_plan(state: SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
     let optimized = small_distincts::optimized(&state, plan).await?.map_or_else(|| state.optimize(plan), Ok)?;
-    physical_plan_with(state, optimized, Ok).await
+    // These bring in functions that could not be sent to a cluster.
+    let for_this_process = |plan, state: &SessionState| by_day::tabulate(ordered_lists::sort_afterwards(plan)?, state);
+    physical_plan_with(state, optimized, for_this_process).await
 }
 
 /// For a plan that DataFusion has optimised. `adapt` gets it once our own rewrites are done too.
 pub(super) async fn physical_plan_with(
     mut state: SessionState,
     plan: LogicalPlan,
-    adapt: fn(LogicalPlan) -> Result<LogicalPlan>,
+    adapt: fn(LogicalPlan, &SessionState) -> Result<LogicalPlan>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let mut plan = not_in::without_nulls(crate::remote::push_down(plan)?).await?;
     // Without a size for every input, DataFusion's own choice of build sides stands.
@@ -45,6 +49,6 @@ pub(super) async fn physical_plan_with(
             state.config_mut().options_mut().optimizer.join_reordering = false;
         }
     }
-    let plan = adapt(distincts::regroup(plan)?)?;
+    let plan = adapt(distincts::regroup(plan)?, &state)?;
     input_order::keep(filter_routes::drop_strays(state.query_planner().create_physical_plan(&plan, &state).await?)?)
 }
