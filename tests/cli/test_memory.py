@@ -27,6 +27,7 @@ QUERIES = {
     "mark": "SELECT count(*) FROM t a WHERE g = 0 OR EXISTS (FROM t b WHERE a.text = b.text AND b.g > 10)",
     "not in": "SELECT count(*), max(text) FROM t WHERE maybe NOT IN (SELECT k FROM t)",
     "not in, with nulls": "SELECT count(*), max(text) FROM t WHERE k NOT IN (SELECT maybe FROM t)",
+    "ties": "SELECT max(text), sum(total) FROM (SELECT text, sum(k) OVER (ORDER BY g = 0) AS total FROM t)",
     "window": "SELECT sum(place * (id % 7)), max(before), sum(total) FROM (SELECT id, row_number() OVER w AS place, "
     "lag(text) OVER w AS before, sum(k) OVER (PARTITION BY g) AS total FROM t WINDOW w AS (PARTITION BY g ORDER BY k, id))",
 }

@@ -8,6 +8,7 @@ import pytest
 
 TABLE = """CREATE TABLE t AS SELECT i AS id, nullif(i * 7919 % 30011, 5) - 15000 AS many, (i % 9)::int AS few,
     CASE WHEN i % 97 > 0 THEN DATE '1969-06-01' + (i % 400 + i // 100)::int END AS day,
+    DATE '2024-01-01' + (i % 900)::int AS since, i // 30000 AS part,
     CASE WHEN i % 11 > 0 THEN 'a long label ' || (i % 7) END AS tag,
     CASE WHEN i % 7 > 0 THEN i % 13 END AS sparse FROM range(70000) r(i)"""
 DISTINCTS = [
@@ -34,6 +35,8 @@ DAYS = [
     "SELECT coalesce(strftime(day, '%Y-%m'), 'none') AS m, sum(month(day) * few) FROM t GROUP BY 1",
     "SELECT id, date_trunc('week', day)::date::text AS w, CASE WHEN few > 3 THEN day(day) END FROM t WHERE id % 3 = 0",
     "SELECT sum(100 // (day(day) - 15)) FROM t WHERE day(day) <> 15",
+    """SELECT max(day + INTERVAL 1 MONTH)::date::text, sum(date_diff('month', DATE '1970-01-05', day)),
+        sum(date_diff(['month', 'Days', 'quarter', 'hour', 'year'][few], day, day + many::int)) FROM t""",
     "SELECT year(b.day), count(*) FROM t a LEFT JOIN t b ON a.many = b.id GROUP BY 1",
 ]
 LISTS = [
@@ -52,7 +55,7 @@ ROLLUPS = [
     "SELECT n, count(*) FROM (SELECT count(*) AS n FROM t GROUP BY few, ROLLUP (tag, many)) GROUP BY n",
 ]
 FRAMES = [
-    f"""FROM (SELECT id, sum(sparse) OVER w AS a, count(tag) OVER w AS b, count(*) OVER w AS c, avg(sparse) OVER w AS d,
+    f"""FROM (SELECT id, sum(sparse) OVER w AS a, count(tag) OVER w AS b, count(*) OVER w AS c, avg(few / 2) OVER w AS d,
         sum(many / 4) OVER w AS e, (sum(many::decimal(9, 2)) OVER w * 100)::bigint AS f {extra}
         FROM t WINDOW w AS ({window})) WHERE id % 20 = 0"""
     for window, extra in [
@@ -60,11 +63,37 @@ FRAMES = [
         ("ORDER BY id DESC ROWS UNBOUNDED PRECEDING", ""),
         ("PARTITION BY tag, few ORDER BY id ROWS 900 PRECEDING", ""),
         ("PARTITION BY day ORDER BY many, id ROWS UNBOUNDED PRECEDING", ""),
+        ("ORDER BY many", ""),
+        ("ORDER BY part", ""),
+        ("PARTITION BY tag ORDER BY sparse DESC", ""),
+        ("PARTITION BY few ORDER BY id", ", sum(id) OVER (PARTITION BY few ORDER BY id ROWS 1 PRECEDING) AS g"),
+        (
+            "PARTITION BY day ORDER BY id",
+            ", first_value(sparse) OVER w AS g, first_value(tag IGNORE NULLS) OVER w AS h",
+        ),
+        ("PARTITION BY day ORDER BY id", ", lag(tag) OVER w AS g, lead(many, 3) OVER w AS h, lag(id, -2) OVER w AS i"),
+        (
+            "PARTITION BY day ORDER BY id",
+            ", lag(NULL) OVER w AS g, lead(many, 1, 7) OVER w AS h, lag(id, 0) OVER w AS i",
+        ),
+        ("PARTITION BY day ORDER BY id", ", lag(many) OVER (PARTITION BY day ORDER BY id DESC) AS g"),
         ("PARTITION BY sparse ORDER BY id ROWS 0 PRECEDING", ""),
         ("PARTITION BY tag ORDER BY id ROWS 3 PRECEDING", ", sum(id) FILTER (WHERE few = 1) OVER w AS g"),
     ]
 ]
-KINDS = {"distinct": DISTINCTS + OTHER_DISTINCTS, "days": DAYS, "lists": LISTS, "rollups": ROLLUPS, "frames": FRAMES}
+# A column is packed once it has been read, so each runs twice.
+FILTERS = 2 * [
+    f"SELECT count(*), sum(id) FROM t WHERE {test}"
+    for test in ("few % 4 <> 1", "few IN (0, 2, 8, 11)", "month(day) = 3", "month(since) = 3", "sparse % 2 = 0")
+]
+KINDS = {
+    "distinct": DISTINCTS + OTHER_DISTINCTS,
+    "days": DAYS,
+    "filters": FILTERS,
+    "lists": LISTS,
+    "rollups": ROLLUPS,
+    "frames": FRAMES,
+}
 
 
 def plan(lake, sql, limit="8GiB"):

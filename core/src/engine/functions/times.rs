@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
+use arrow::array::timezone::Tz;
 use arrow::array::{
     Array, ArrayRef, AsArray, Decimal128Array, Int64Array, IntervalMonthDayNanoArray, TimestampMicrosecondArray,
 };
 use arrow::datatypes::{
     DataType, Decimal128Type, DurationMicrosecondType, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
-    IntervalUnit, TimeUnit, TimestampMicrosecondType,
+    IntervalUnit, TimeUnit,
 };
 use chrono::format::{Parsed, StrftimeItems};
-use chrono::{Datelike, NaiveDateTime};
+use chrono::{Datelike, NaiveDate};
 
 use super::scalar::strict_cast;
 use crate::error::{ErrorKind, Result};
+use crate::iceberg::types::UTC;
 
 pub(super) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 pub(super) const SPAN: DataType = DataType::Decimal128(38, 0);
@@ -95,52 +97,79 @@ pub(super) fn parse_time(arrays: &[ArrayRef]) -> Result<ArrayRef> {
     Ok(Arc::new(times.collect::<Result<TimestampMicrosecondArray>>()?))
 }
 
-/// How many boundaries of the unit lie between two times.
-pub(super) fn date_diff(arrays: &[ArrayRef]) -> Result<ArrayRef> {
-    // Each time as an instant, and as a reading of its own zone's clock.
-    let times = |array: &ArrayRef| -> Result<Vec<Option<(i64, NaiveDateTime)>>> {
+#[derive(Clone, Copy)]
+enum Count {
+    Months,
+    Days,
+    Microseconds,
+}
+
+/// Each unit of `date_diff`, as so many of something.
+const UNITS: [(&str, Count, i64); 10] = [
+    ("year", Count::Months, 12),
+    ("quarter", Count::Months, 3),
+    ("month", Count::Months, 1),
+    ("week", Count::Days, 7),
+    ("day", Count::Days, 1),
+    ("hour", Count::Microseconds, 3_600_000_000),
+    ("minute", Count::Microseconds, 60_000_000),
+    ("second", Count::Microseconds, 1_000_000),
+    ("millisecond", Count::Microseconds, 1000),
+    ("microsecond", Count::Microseconds, 1),
+];
+
+struct Times {
+    micros: TimestampMicrosecondArray,
+    /// `None` if its clock reads as UTC's does.
+    zone: Option<Tz>,
+}
+
+impl Times {
+    fn of(array: &ArrayRef) -> Result<Self> {
         let zone = match array.data_type() {
             DataType::Timestamp(_, zone) => zone.clone(),
             _ => None,
         };
         let micros = strict_cast(array, &DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))?;
-        let (micros, zone) =
-            (micros.as_primitive::<TimestampMicrosecondType>(), zone.as_deref().unwrap_or("+00:00").parse()?);
-        Ok(micros
-            .iter()
-            .enumerate()
-            .map(|(row, value)| Some((value?, micros.value_as_datetime_with_tz(row, zone)?.naive_local())))
-            .collect())
-    };
-    let units = strict_cast(&arrays[0], &DataType::Utf8View)?;
-    let differences =
-        units.as_string_view().iter().zip(times(&arrays[1])?).zip(times(&arrays[2])?).map(|((unit, start), end)| {
-            let (Some(unit), Some(start), Some(end)) = (unit, start, end) else { return Ok(None) };
-            let period = |(instant, clock): (i64, NaiveDateTime)| {
-                let is = |name: &str| unit.trim_end_matches(['s', 'S']).eq_ignore_ascii_case(name);
-                let (months, days) =
-                    (i64::from(clock.year()) * 12 + i64::from(clock.month0()), i64::from(clock.num_days_from_ce()));
-                let calendar = [
-                    ("year", months, 12),
-                    ("quarter", months, 3),
-                    ("month", months, 1),
-                    ("week", days - 1, 7),
-                    ("day", days, 1),
-                ];
-                let fixed = [
-                    ("hour", 3_600_000_000),
-                    ("minute", 60_000_000),
-                    ("second", 1_000_000),
-                    ("millisecond", 1000),
-                    ("microsecond", 1),
-                ]
-                .map(|(name, length)| (name, instant, length));
-                let found = calendar.into_iter().chain(fixed).find(|(name, ..)| is(name));
-                found
-                    .map(|(_, count, length)| count.div_euclid(length))
-                    .ok_or_else(|| ErrorKind::Invalid.error(format!("date_diff has no unit '{unit}'")))
-            };
-            Ok(Some(period(end)? - period(start)?))
-        });
-    Ok(Arc::new(differences.collect::<Result<Int64Array>>()?))
+        let zone = zone.filter(|zone| &**zone != UTC).map(|zone| zone.parse()).transpose()?;
+        Ok(Self { micros: micros.as_primitive().clone(), zone })
+    }
+
+    /// Days and months are those of its own zone, and days count from a Monday.
+    fn count(&self, row: usize, count: Count) -> Option<i64> {
+        let instant = self.micros.is_valid(row).then(|| self.micros.value(row))?;
+        let day = || match self.zone {
+            Some(zone) => Some(self.micros.value_as_datetime_with_tz(row, zone)?.date_naive().to_epoch_days()),
+            None => Some(instant.div_euclid(DAY_MICROS) as i32),
+        };
+        Some(match count {
+            Count::Months => {
+                NaiveDate::from_epoch_days(day()?).map(|date| date.year() * 12 + date.month0() as i32)?.into()
+            }
+            Count::Days => i64::from(day()?) + 3,
+            Count::Microseconds => instant,
+        })
+    }
+}
+
+/// How many boundaries of the unit lie between two times.
+pub(super) fn date_diff(arrays: &[ArrayRef]) -> Result<ArrayRef> {
+    let (units, starts, ends) =
+        (strict_cast(&arrays[0], &DataType::Utf8View)?, Times::of(&arrays[1])?, Times::of(&arrays[2])?);
+    let (mut differences, mut known) = (Int64Array::builder(units.len()), UNITS[0]);
+    for (row, unit) in units.as_string_view().iter().enumerate() {
+        let Some(unit) = unit else {
+            differences.append_null();
+            continue;
+        };
+        if unit != known.0 {
+            let found = UNITS.iter().find(|(name, ..)| unit.trim_end_matches(['s', 'S']).eq_ignore_ascii_case(name));
+            let (_, count, length) =
+                found.ok_or_else(|| ErrorKind::Invalid.error(format!("date_diff has no unit '{unit}'")))?;
+            known = (unit, *count, *length);
+        }
+        let period = |times: &Times| Some(times.count(row, known.1)?.div_euclid(known.2));
+        differences.append_option(period(&ends).zip(period(&starts)).map(|(end, start)| end - start));
+    }
+    Ok(Arc::new(differences.finish()))
 }

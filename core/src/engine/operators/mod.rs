@@ -5,6 +5,7 @@
 mod aggregate;
 mod join;
 mod paced;
+mod peers;
 mod projection;
 mod replay;
 mod rollup;

@@ -1,4 +1,4 @@
-//! Running and moving sums, means and counts over `ROWS` frames that end at the current row, a batch at a time.
+//! Running and moving sums, means and counts over frames that end at the current row, a batch at a time.
 //!
 //! DataFusion cuts new arrays for each row's frame.
 
@@ -10,11 +10,13 @@ use arrow::compute::{concat, partition};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, future, stream};
 
+use super::peers::Peers;
 use super::window::{Function, unfiltered_aggregate};
 use super::{Plan, Rows, Work, rows};
 use crate::engine::functions::{Moving, overflow, within_precision};
@@ -26,58 +28,84 @@ const MAX_PRECEDING: u64 = 1 << 16;
 /// From a batch's arguments, and whether each of its rows starts a partition, to their results.
 type Evaluator = Box<dyn FnMut(&ArrayRef, &[bool]) -> Result<ArrayRef> + Send>;
 
-pub(super) struct Running {
-    functions: Vec<(Function, Evaluator)>,
-    /// The partition keys of the last row so far.
-    last_keys: Vec<ArrayRef>,
-}
+pub(super) struct Running(Vec<(Function, Evaluator)>);
 
 impl Running {
     /// `None` unless all of the operator's functions are of this kind.
     pub fn of(plan: &Plan) -> Option<Self> {
         let stock = plan.downcast_ref::<BoundedWindowAggExec>()?;
         let functions = stock.window_expr().iter().map(|function| Some((Arc::clone(function), evaluator(function)?)));
-        (stock.input_order_mode == InputOrderMode::Sorted)
-            .then_some(Self { functions: functions.collect::<Option<_>>()?, last_keys: Vec::new() })
+        (stock.input_order_mode == InputOrderMode::Sorted).then_some(Self(functions.collect::<Option<_>>()?))
     }
 
-    pub fn evaluated(mut self, input: Rows, stock: &Plan, work: Work) -> Rows {
-        let schema = stock.schema();
-        let batches = input.map(move |batch| {
-            let (batch, _timer) = (batch?, work.time.timer());
-            let (starts, mut columns) = (self.partition_starts(&batch)?, batch.columns().to_vec());
-            for (function, evaluate) in &mut self.functions {
+    pub fn evaluated(self, input: Rows, stock: &Plan, work: Work) -> Rows {
+        let (Self(mut functions), schema) = (self, stock.schema());
+        let has_ties = |function: &Function| function.get_window_frame().units == WindowFrameUnits::Range;
+        let with_ties =
+            functions.iter().zip(input.schema().fields().len()..).filter(|((function, _), _)| has_ties(function));
+        let shared = Vec::from_iter(with_ties.map(|(_, column)| column));
+        let (partition_by, order_by) = (functions[0].0.partition_by(), functions[0].0.order_by());
+        let tie_keys = partition_by.iter().chain(order_by.iter().map(|key| &key.expr)).cloned().collect();
+        let mut ties = (!shared.is_empty()).then(|| (Changes::of(tie_keys), Peers::new(shared, work.clone())));
+        let mut partitions = Changes::of(partition_by.to_vec());
+
+        let mut next = move |batch: Option<RecordBatch>| -> Result<Vec<Rows>> {
+            let Some(batch) = batch else {
+                return Ok(ties.iter_mut().filter_map(|(_, peers)| peers.release()).collect());
+            };
+            let (_timer, starts, mut columns) =
+                (work.time.timer(), partitions.starts(&batch)?, batch.columns().to_vec());
+            for (function, evaluate) in &mut functions {
                 columns.push(evaluate(&function.evaluate_args(&batch)?[0], &starts)?);
             }
-            Ok(RecordBatch::try_new(Arc::clone(&schema), columns)?)
-        });
-        rows(stock.schema(), batches)
+            let results = RecordBatch::try_new(Arc::clone(&schema), columns)?;
+            match &mut ties {
+                Some((changes, peers)) => peers.add(results, &changes.starts(&batch)?),
+                None => Ok(vec![rows(results.schema(), stream::iter([Ok(results)]))]),
+            }
+        };
+        let batches = input.try_filter(|batch| future::ready(batch.num_rows() > 0)).map_ok(Some);
+        let parts = batches.chain(stream::iter([Ok(None)])).map(move |batch| next(batch?));
+        rows(stock.schema(), parts.map_ok(|parts| stream::iter(parts).flatten().err_into()).try_flatten())
+    }
+}
+
+/// Finds where keys change, from batch to batch.
+struct Changes {
+    keys: Vec<Arc<dyn PhysicalExpr>>,
+    /// Those of the last row so far.
+    last: Vec<ArrayRef>,
+}
+
+impl Changes {
+    fn of(keys: Vec<Arc<dyn PhysicalExpr>>) -> Self {
+        Self { keys, last: Vec::new() }
     }
 
-    fn partition_starts(&mut self, batch: &RecordBatch) -> Result<Vec<bool>> {
-        let keys = evaluate_expressions_to_arrays(self.functions[0].0.partition_by(), batch)?;
-        let mut starts = vec![false; batch.num_rows()];
-        if keys.is_empty() || starts.is_empty() {
+    /// Whether each row differs from the one before. There is at least one.
+    fn starts(&mut self, batch: &RecordBatch) -> Result<Vec<bool>> {
+        let (keys, mut starts) = (evaluate_expressions_to_arrays(&self.keys, batch)?, vec![false; batch.num_rows()]);
+        if keys.is_empty() {
             return Ok(starts);
         }
         partition(&keys)?.ranges().iter().for_each(|rows| starts[rows.start] = true);
-        for (last, key) in self.last_keys.iter_mut().zip(&keys) {
+        for (last, key) in self.last.iter_mut().zip(&keys) {
             *last = concat(&[last, &key.slice(0, 1)])?;
         }
-        starts[0] = self.last_keys.is_empty() || partition(&self.last_keys)?.len() > 1;
-        self.last_keys = keys.iter().map(|key| key.slice(key.len() - 1, 1)).collect();
+        starts[0] = self.last.is_empty() || partition(&self.last)?.len() > 1;
+        self.last = keys.iter().map(|key| key.slice(key.len() - 1, 1)).collect();
         Ok(starts)
     }
 }
 
 fn evaluator(function: &Function) -> Option<Evaluator> {
     let (aggregate, frame) = (unfiltered_aggregate(function)?, function.get_window_frame());
-    let width = match (frame.units, &frame.start_bound, &frame.end_bound) {
-        (
-            WindowFrameUnits::Rows,
-            WindowFrameBound::Preceding(ScalarValue::UInt64(rows)),
-            WindowFrameBound::CurrentRow,
-        ) if rows.is_none_or(|rows| rows <= MAX_PRECEDING) => rows.map(|rows| rows as usize + 1),
+    let width = match (frame.units, &frame.start_bound) {
+        _ if frame.end_bound != WindowFrameBound::CurrentRow => return None,
+        (WindowFrameUnits::Rows | WindowFrameUnits::Range, start) if start.is_unbounded() => None,
+        (WindowFrameUnits::Rows, WindowFrameBound::Preceding(ScalarValue::UInt64(Some(rows @ ..=MAX_PRECEDING)))) => {
+            Some(*rows as usize + 1)
+        }
         _ => return None,
     };
     if aggregate.is_distinct() || aggregate.expressions().len() != 1 {

@@ -5,11 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array};
-use arrow::compute::{SortOptions, concat, concat_batches, partition};
+use arrow::compute::{SortOptions, concat, concat_batches, partition, take};
 use arrow::datatypes::SchemaRef;
 use arrow::row::{OwnedRow, RowConverter, SortField};
+use datafusion::common::ScalarValue;
 use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::logical_expr::WindowFrameBound;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowUDFExpr};
@@ -144,8 +147,8 @@ impl Windows {
     fn evaluate(&mut self, batch: RecordBatch, partitions: &[Range<usize>]) -> Result<()> {
         let (_timer, mut columns) = (self.work.time.timer(), batch.columns().to_vec());
         for function in &self.functions {
-            columns.push(match ranks(function, &batch, partitions)? {
-                Some(ranks) => ranks,
+            columns.push(match in_one_pass(function, &batch, partitions)? {
+                Some(results) => results,
                 None => {
                     let parts = partitions.iter().map(|rows| function.evaluate(&batch.slice(rows.start, rows.len())));
                     concat(&parts.collect::<Result<Vec<_>, _>>()?.iter().map(AsRef::as_ref).collect::<Vec<_>>())?
@@ -161,11 +164,45 @@ impl Windows {
     }
 }
 
-/// `row_number`, `rank` and `dense_rank` for many partitions in one pass; `None` for any other function.
-fn ranks(function: &Function, batch: &RecordBatch, partitions: &[Range<usize>]) -> Result<Option<ArrayRef>> {
+/// The results for many partitions at once. `None` if the function must be run on each.
+fn in_one_pass(function: &Function, batch: &RecordBatch, partitions: &[Range<usize>]) -> Result<Option<ArrayRef>> {
     let standard = function.as_any().downcast_ref::<StandardWindowExpr>();
     let udf = standard.and_then(|standard| standard.get_standard_func_expr().as_any().downcast_ref::<WindowUDFExpr>());
-    let Some(name @ ("row_number" | "rank" | "dense_rank")) = udf.map(|udf| udf.fun().name()) else { return Ok(None) };
+    let (Some(udf), frame) = (udf, function.get_window_frame()) else { return Ok(None) };
+    // Nothing but its debug text shows whether it runs backwards or skips NULLs.
+    let is_plain = || format!("{udf:?}").ends_with("is_reversed: false, ignore_nulls: false }");
+    let holds_first_row =
+        frame.start_bound.is_unbounded() && !matches!(frame.end_bound, WindowFrameBound::Preceding(_));
+    Ok(match udf.fun().name() {
+        name @ ("row_number" | "rank" | "dense_rank") => Some(ranks(name, function, batch, partitions)?),
+        "first_value" if holds_first_row && is_plain() => {
+            let firsts = partitions.iter().flat_map(|rows| rows.clone().map(|_| rows.start as u64));
+            Some(take(&function.evaluate_args(batch)?[0], &UInt64Array::from(Vec::from_iter(firsts)), None)?)
+        }
+        "lag" | "lead" if let Some(shift) = shift_of(udf).filter(|_| is_plain()) => {
+            let source = |row: usize, rows: &Range<usize>| {
+                Some(row.checked_add_signed(shift).filter(|row| rows.contains(row))? as u64)
+            };
+            let sources = partitions.iter().flat_map(|rows| rows.clone().map(move |row| source(row, rows)));
+            Some(take(&function.evaluate_args(batch)?[0], &UInt64Array::from(Vec::from_iter(sources)), None)?)
+        }
+        _ => None,
+    })
+}
+
+/// How many rows ahead a `lead` or `lag` looks, if it has no default.
+fn shift_of(udf: &WindowUDFExpr) -> Option<isize> {
+    let rows = match udf.args() {
+        [_] => 1,
+        [_, rows] if let ScalarValue::Int64(rows) = rows.downcast_ref::<Literal>()?.value() => {
+            (*rows)?.try_into().ok()?
+        }
+        _ => return None,
+    };
+    if udf.fun().name() == "lead" { Some(rows) } else { isize::checked_neg(rows) }
+}
+
+fn ranks(name: &str, function: &Function, batch: &RecordBatch, partitions: &[Range<usize>]) -> Result<ArrayRef> {
     let (mut starts_peers, is_dense) = (vec![name == "row_number"; batch.num_rows()], name == "dense_rank");
     if name != "row_number" && !function.order_by().is_empty() {
         let order: Vec<_> = function.order_by_columns(batch)?.into_iter().map(|key| key.values).collect();
@@ -181,7 +218,7 @@ fn ranks(function: &Function, batch: &RecordBatch, partitions: &[Range<usize>]) 
             rank
         }));
     }
-    Ok(Some(Arc::new(UInt64Array::from(ranks))))
+    Ok(Arc::new(UInt64Array::from(ranks)))
 }
 
 pub(super) fn unfiltered_aggregate(function: &Function) -> Option<&AggregateFunctionExpr> {

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use crate::engine::functions::array_function;
 
 /// These go through the calendar, which is slower than looking the day up.
-const CALENDAR_FUNCTIONS: [&str; 3] = ["date_part", "date_trunc", "to_char"];
+const CALENDAR_FUNCTIONS: [&str; 4] = ["date_diff", "date_part", "date_trunc", "to_char"];
 
 pub(super) fn tabulate(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
     let rewrite = |node: LogicalPlan| {
@@ -40,7 +40,10 @@ pub(super) fn tabulate(plan: LogicalPlan, state: &SessionState) -> Result<Logica
 }
 
 fn uses_calendar(part: &Expr) -> bool {
-    matches!(part, Expr::ScalarFunction(call) if CALENDAR_FUNCTIONS.contains(&call.name()))
+    match part {
+        Expr::ScalarFunction(call) => CALENDAR_FUNCTIONS.contains(&call.name()),
+        other => other.as_literal().is_some_and(|value| matches!(value.data_type(), DataType::Interval(_))),
+    }
 }
 
 /// The date column, if `expr` is a calendar's work on it and depends on nothing else.

@@ -13,6 +13,8 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 
+use super::coded::Coded;
+use super::narrow::Narrow;
 use super::packed::{Packed, unpack_batch};
 use crate::error::Result;
 
@@ -76,17 +78,24 @@ impl Conjunct {
 
     fn without_unpacking(&self, columns: &[&Packed], rows: usize) -> Option<BooleanBuffer> {
         match columns {
-            [Packed::Coded(coded)] if coded.values.len() < rows && !is_volatile(&self.expr) => {
-                let distinct = RecordBatch::try_new(Arc::clone(&self.schema), vec![Arc::clone(&coded.values)]).ok()?;
-                // The value that it fails on may be another batch's.
-                Some(coded.verdict_by_row(&self.evaluate(&distinct).ok()?))
-            }
-            [Packed::Narrow(narrow)] => {
-                let comparison = self.expr.downcast_ref::<BinaryExpr>().filter(|both| both.left().is::<Column>())?;
-                narrow.compare(*comparison.op(), comparison.right().downcast_ref::<Literal>()?.value())
-            }
+            [Packed::Coded(coded)] if coded.values.len() < rows => self.by_value(coded),
+            [Packed::Narrow(narrow)] => self.by_distance(narrow).or_else(|| self.by_value(&narrow.as_codes()?)),
             _ => None,
         }
+    }
+
+    fn by_distance(&self, narrow: &Narrow) -> Option<BooleanBuffer> {
+        let comparison = self.expr.downcast_ref::<BinaryExpr>().filter(|both| both.left().is::<Column>())?;
+        narrow.compare(*comparison.op(), comparison.right().downcast_ref::<Literal>()?.value())
+    }
+
+    fn by_value(&self, coded: &Coded) -> Option<BooleanBuffer> {
+        if is_volatile(&self.expr) {
+            return None;
+        }
+        let distinct = RecordBatch::try_new(Arc::clone(&self.schema), vec![Arc::clone(&coded.values)]).ok()?;
+        // The value that it fails on may be one that no row has.
+        Some(coded.verdict_by_row(&self.evaluate(&distinct).ok()?))
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<BooleanBuffer> {

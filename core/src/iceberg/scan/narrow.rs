@@ -3,15 +3,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, PrimitiveArray};
+use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, PrimitiveArray, UInt8Array, UInt16Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::cast;
+use arrow::compute::{cast, max};
 use arrow::datatypes::{
     DataType, Decimal128Type, Float64Type, Int32Type, Int64Type, UInt8Type, UInt16Type, UInt32Type,
 };
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
 
+use super::coded::Coded;
 use super::packed::mask_of;
 use crate::error::Result;
 
@@ -107,6 +108,23 @@ impl Narrow {
             }
             _ => cast(&distances.unary::<_, Int64Type>(value), data_type)?,
         })
+    }
+
+    /// Its distances as codes into every value of its range, if those are far fewer than its rows.
+    pub fn as_codes(&self) -> Option<Coded> {
+        let is_short = |last: usize| self.distances.null_count() == 0 && last < self.distances.len() / 4;
+        let range: ArrayRef = match self.distances.data_type() {
+            DataType::UInt8 => {
+                let last = max(self.distances.as_primitive::<UInt8Type>()).filter(|last| is_short((*last).into()))?;
+                Arc::new(UInt8Array::from_iter_values(0..=last))
+            }
+            _ => {
+                let last =
+                    max(self.distances.as_primitive_opt::<UInt16Type>()?).filter(|last| is_short((*last).into()))?;
+                Arc::new(UInt16Array::from_iter_values(0..=last))
+            }
+        };
+        Some(Coded { values: self.widen(&range).ok()?, codes: Arc::clone(&self.distances) })
     }
 
     /// The rows where `value operator constant` is true, found without widening. `None` if that cannot be done.
