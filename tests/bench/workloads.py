@@ -143,6 +143,8 @@ def reports_queries(turn: int) -> Queries:
         "two distincts": f"SELECT count(*), count(DISTINCT o_custkey), count(DISTINCT o_clerk) FROM {orders}",
         "moving average": f"SELECT max(mean) FROM (SELECT {moving} AS mean FROM {orders}) AS means",
         "lag": f"SELECT max(step) FROM (SELECT o_totalprice - {before} AS step FROM {orders}) AS steps",
+        "latest by key": "SELECT count(*), max(clerk) FROM "
+        f"(SELECT argMax(o_clerk, o_orderkey) AS clerk FROM {orders} GROUP BY o_custkey) AS latest",
         "deep page": f"SELECT l_orderkey, l_linenumber FROM {lines} "
         "ORDER BY l_extendedprice DESC, l_orderkey, l_linenumber LIMIT 10 OFFSET 100000",
         "repeated text": f"SELECT count(*) FROM (SELECT 1 FROM {orders} GROUP BY o_comment HAVING count(*) > 1) AS d",

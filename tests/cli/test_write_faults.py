@@ -15,6 +15,8 @@ from support.writes import Faults, faulty_connection
 
 OPERATIONS = ["create", "append", "replace", "alter"]
 EMPTY = (["id"], [])
+# Enough rows for a copy to keep their row group as it is.
+COPIED = list(range(70_000))
 
 
 class Subject:
@@ -27,6 +29,8 @@ class Subject:
             rows = pa.table({"id": [0]})
             catalog.create_table((namespace, self.name), rows.schema).append(rows)
             self.held = (["id"], [0])
+        if operation == "copy":
+            catalog.create_table((namespace, f"{self.name}_source"), rows.schema).append(pa.table({"id": COPIED}))
 
     def state(self):
         try:
@@ -47,6 +51,7 @@ class Subject:
         sql, new = {
             "create": (f"CREATE TABLE {name} PARTITIONED BY (id) AS {rows}", (columns, ids)),
             "append": (f"INSERT INTO {name} {rows}", (columns, old_ids + ids)),
+            "copy": (f"INSERT INTO {name} FROM {name}_source", (columns, sorted(old_ids + COPIED))),
             "replace": (f"CREATE OR REPLACE TABLE {name} AS {rows}", (columns, ids)),
             "alter": (f"ALTER TABLE {name} ADD COLUMN c{self.turn} int", ([*columns, f"c{self.turn}"], old_ids)),
         }[self.operation]
@@ -101,7 +106,7 @@ def run_side_by_side(weed, server, catalog, namespace, operation, lanes, cases_o
         return [untruth for found in pool.map(run, range(lanes)) for untruth in found]
 
 
-@pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.parametrize("operation", [*OPERATIONS, "copy"])
 def test_each_request_fails_once(weed, server, catalog, namespace, operation):
     def cases(count):
         return [(number.__eq__, kind) for number in range(count) for kind in Faults.KINDS]
@@ -122,7 +127,7 @@ def test_every_request_fails_from_one_on(weed, server, catalog, namespace, opera
     assert run_side_by_side(weed, server, catalog, namespace, operation, 6, cases) == []
 
 
-@pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.parametrize("operation", [*OPERATIONS, "copy"])
 def test_a_kill_at_a_request_leaves_the_old_rows_or_the_new(weed, server, catalog, namespace, operation):
     catalog.create_namespace(namespace)
     subject, running = Subject(catalog, "c", namespace, operation), []
