@@ -15,6 +15,7 @@ ROWS = """SELECT i AS id, i * 7919 % 30011 AS k, i % 50 AS g, CASE WHEN i % 100 
 ENDS = "count(*), count(a.id), count(b.id), max(a.text), min(b.text)"
 QUERIES = {
     "group by": "SELECT count(*), max(n), min(last) FROM (SELECT k, count(*) n, max(text) AS last FROM t GROUP BY k)",
+    "latest": "SELECT count(*), min(last) FROM (SELECT arg_max(text, id) AS last FROM t GROUP BY k)",
     "distinct": "SELECT count(DISTINCT text), count(DISTINCT k), count(DISTINCT maybe), sum(g) FROM t",
     "rollup": "SELECT count(*), sum(n), max(text) FROM (SELECT g, text, count(*) AS n FROM t GROUP BY ROLLUP (g, text))",
     **{

@@ -47,6 +47,15 @@ LISTS = [
     "SELECT array_agg(id ORDER BY day) AS a, string_agg(tag, '' ORDER BY id) AS b FROM t WHERE many % 2 = 7",
     "SELECT few, list({'n': id} ORDER BY id DESC), count(DISTINCT tag) FROM t WHERE id < 99 GROUP BY ROLLUP (few)",
 ]
+FIRSTS = [
+    "SELECT many, arg_max(tag, id), arg_min([id, sparse], -id / 3 + 9000), count(*) FROM t GROUP BY many",
+    "SELECT few, arg_max(repeat(tag, 9) || id, id::decimal(20, 2)), arg_min({'n': id}, -id) FROM t GROUP BY few",
+    "SELECT id // 4 AS k, first(tag ORDER BY nullif(id, id // 4 * 4 + 1) DESC NULLS FIRST) FROM t GROUP BY 1",
+    "SELECT id // 2 AS k, first(id ORDER BY sparse) FILTER (WHERE sparse > 3 OR few = 1) FROM t GROUP BY 1",
+    "SELECT DISTINCT ON (many) many, id, tag FROM t ORDER BY many, id DESC",
+    "SELECT tag, few, arg_min(since::text, since) FROM t WHERE id % 5 < 3 GROUP BY CUBE (tag, few)",
+    "SELECT few, arg_max(tag, id) FROM t WHERE many % 2 = 7 GROUP BY ROLLUP (few)",
+]
 ROLLUPS = [
     "SELECT tag, few, grouping(tag, few), count(*), sum(many), min(day)::text FROM t GROUP BY ROLLUP (1, 2)",
     "SELECT tag, sparse + 1, count(*) FILTER (WHERE few = 2), median(id) FROM t GROUP BY CUBE (1, 2)",
@@ -90,6 +99,7 @@ KINDS = {
     "distinct": DISTINCTS + OTHER_DISTINCTS,
     "days": DAYS,
     "filters": FILTERS,
+    "firsts": FIRSTS,
     "lists": LISTS,
     "rollups": ROLLUPS,
     "frames": FRAMES,
@@ -118,7 +128,8 @@ def test_answers_are_duckdbs(lake, table, kind):
 
 
 def test_plans_take_the_faster_way(lake, table):
-    for queries, function in ((DISTINCTS, "count_distinct("), (DAYS, "by_day("), (LISTS, "sorted(")):
+    ways = {"count_distinct(": DISTINCTS, "by_day(": DAYS, "sorted(": LISTS, "first_by(": FIRSTS}
+    for function, queries in ways.items():
         assert [sql for sql in queries if function not in plan(lake, sql)] == []
 
 

@@ -4,6 +4,7 @@ mod arithmetic;
 mod coercion;
 mod copies;
 mod distinct_count;
+mod first_by;
 mod labels;
 mod probe;
 mod reals;
@@ -21,6 +22,7 @@ use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder}
 use datafusion::logical_expr::AggregateUDF;
 use datafusion_functions_json::udfs as json;
 pub(super) use distinct_count::DistinctCount;
+pub(super) use first_by::FirstBy;
 pub(super) use probe::Probe;
 pub(super) use reals::Moving;
 pub(super) use scalar::array_function;

@@ -4,6 +4,7 @@ mod by_day;
 mod distincts;
 mod estimate;
 mod filter_routes;
+mod firsts;
 mod input_order;
 mod join_order;
 mod not_in;
@@ -26,7 +27,8 @@ pub(super) use subqueries::Subqueries;
 pub(super) async fn physical_plan(state: SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
     let optimized = small_distincts::optimized(&state, plan).await?.map_or_else(|| state.optimize(plan), Ok)?;
     // These bring in functions that could not be sent to a cluster.
-    let for_this_process = |plan, state: &SessionState| by_day::tabulate(ordered_lists::sort_afterwards(plan)?, state);
+    let for_this_process =
+        |plan, state: &SessionState| by_day::tabulate(ordered_lists::sort_afterwards(firsts::by_rank(plan)?)?, state);
     physical_plan_with(state, optimized, for_this_process).await
 }
 
