@@ -29,7 +29,7 @@ def connection(request, sample, server):
         assert any("%3A" in request.path for request in front.requests) and storage.requests
 
 
-def test_the_main_job(sample, connection, server, catalog):
+def test_the_main_job(sample, connection, server, catalog, namespace):
     steps = sample.run("connection", "test", connection).stdout.decode().splitlines()
     assert [step.split()[0] for step in steps[:4]] == ["ok"] * 4 and len(steps) == 5
     assert "sales" in sample.column(f"SHOW SCHEMAS FROM {connection}")
@@ -40,13 +40,14 @@ def test_the_main_job(sample, connection, server, catalog):
     joined = f"FROM {connection}.sales.orders JOIN local.retail.products ON id = product_id"
     assert sample.rows(f"SELECT product_name, amount {joined} WHERE id = 2") == [("Alpine Kettle", 40)]
 
-    saved = f"{connection}.retail.daily_product_performance"
-    sample.results(f"CREATE SCHEMA IF NOT EXISTS {connection}.retail; CREATE TABLE {saved} AS {oracles.RETAIL_QUERY}")
-    assert oracles.check_saved_retail(server, sample.home, catalog.load_table("retail.daily_product_performance")) > 0
+    name = f"{namespace}.daily_product_performance"
+    saved = f"{connection}.{name}"
+    sample.results(f"CREATE SCHEMA {connection}.{namespace}; CREATE TABLE {saved} AS {oracles.RETAIL_QUERY}")
+    assert oracles.check_saved_retail(server, sample.home, catalog.load_table(name)) > 0
     assert "already exists" in sample.error(f"CREATE TABLE {saved} AS SELECT 1 AS one")
-    assert len(catalog.load_table("retail.daily_product_performance").snapshots()) == 1
+    assert len(catalog.load_table(name).snapshots()) == 1
     assert "deleted its files" in sample.run("query", f"DROP TABLE {saved}").stderr
-    assert not catalog.table_exists("retail.daily_product_performance")
+    assert not catalog.table_exists(name)
 
 
 def test_the_retail_query_gives_duckdbs_answer(sample):
