@@ -1,5 +1,6 @@
 """Whatever fails in a write, the table holds exactly the old rows or exactly the new, and the message is true."""
 
+import itertools
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -177,6 +178,29 @@ def test_eight_writers_at_once_lose_nothing(weed, catalog, namespace, place):
     assert rows == [(writer, turn) for writer in range(8) for turn in range(3)], said
     assert [text.count("Added 1 row") for text in said] == [3] * 8
     assert table.current_snapshot().summary["total-records"] == "24"
+
+
+def test_changes_to_one_table_reach_the_catalog_one_at_a_time(weed, server, catalog, namespace):
+    """SeaweedFS 4.18 can lose either of two that overlap. Each is held up here, so that any two would."""
+    spans = []
+
+    def held_up(request):
+        if request.method != "POST":
+            return None
+        start = time.monotonic()
+        time.sleep(0.15)
+        reply = faults.catalog.handle(request)
+        spans.append((start, time.monotonic()))
+        return reply
+
+    catalog.create_namespace(namespace)
+    with faulty_connection(weed, server, "c") as faults:
+        faults.catalog.intercept, name = held_up, f"c.{namespace}.t"
+        script = f"CREATE TABLE IF NOT EXISTS {name} (writer int); INSERT INTO {name} VALUES "
+        writers = [weed.start("query", f"{script} ({writer})") for writer in range(4)]
+        said = [process.communicate()[1].decode() for process in writers]
+    assert [(first, second) for first, second in itertools.pairwise(sorted(spans)) if second[0] < first[1]] == []
+    assert sorted(catalog.load_table((namespace, "t")).scan().to_arrow()["writer"].to_pylist()) == [0, 1, 2, 3], said
 
 
 def test_of_several_creating_one_local_table_exactly_one_wins(lake):

@@ -7,6 +7,7 @@ mod local;
 mod rest;
 mod rules;
 mod table_access;
+mod turns;
 
 use std::fmt;
 use std::sync::Arc;

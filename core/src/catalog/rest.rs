@@ -13,8 +13,9 @@ use serde_json::Value;
 
 use super::client::{RestClient, escape, parse_reply};
 use super::table_access::LoadAnswer;
+use super::turns::Turns;
 use super::{Catalog, LoadedTable, Rules, TableId};
-use crate::config::ConnectionKind;
+use crate::config::{ConnectionKind, Home};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::Meter;
 
@@ -25,6 +26,8 @@ const CREATION_MARK: &str = "lakelens.creation-id";
 #[derive(Debug)]
 pub(crate) struct RestCatalog {
     client: Arc<RestClient>,
+    /// For every kind of connection, since a plain REST one may lead to SeaweedFS too.
+    turns: Turns,
 }
 
 /// One page of any listing. Go servers send `null` for an empty list.
@@ -37,8 +40,8 @@ struct Page {
 }
 
 impl RestCatalog {
-    pub fn new(client: Arc<RestClient>) -> Self {
-        Self { client }
+    pub fn new(client: Arc<RestClient>, home: &Home) -> Self {
+        Self { client, turns: Turns::in_home(home) }
     }
 
     fn owns_files(&self) -> bool {
@@ -248,7 +251,9 @@ impl Catalog for RestCatalog {
             stage_create: Some(false),
             properties: creation.properties,
         };
+        let turn = self.turns.take(table).await?;
         let answer = self.post(self.namespace_url(&table.namespace, "/tables").await?, &request).await;
+        drop(turn);
         let failure = match answer {
             // SeaweedFS also answers 200 for a table that is there already.
             Ok(body)
@@ -278,6 +283,7 @@ impl Catalog for RestCatalog {
         updates: Vec<TableUpdate>,
     ) -> Result<()> {
         let identifier = Some(TableIdent::new(NamespaceIdent::from_strs(&table.namespace)?, table.name.clone()));
+        let _turn = self.turns.take(table).await?;
         self.post(self.table_url(table).await?, &CommitTableRequest { identifier, requirements, updates })
             .await
             .map(drop)

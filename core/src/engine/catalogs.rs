@@ -79,7 +79,7 @@ impl Catalogs {
         let catalog: Arc<dyn Catalog> = match (&database, connection.kind) {
             (Some(database), _) => Arc::new(DatabaseCatalog(Arc::clone(database))),
             (None, ConnectionKind::S3) => Arc::new(BucketCatalog(client)),
-            (None, _) => Arc::new(RestCatalog::new(client)),
+            (None, _) => Arc::new(RestCatalog::new(client, &self.home)),
         };
         let fresh =
             Attached { name: name.into(), catalog, is_writable: connection.writable && database.is_none(), database };

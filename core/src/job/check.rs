@@ -57,7 +57,7 @@ pub(crate) async fn check(planner: &Planner, client: Arc<RestClient>, report: im
         passed(client.reach().await?);
 
         // Some servers show their configuration to anyone, so only a listing proves the sign-in.
-        let catalog = RestCatalog::new(client);
+        let catalog = RestCatalog::new(client, &planner.engine.home);
         let namespaces = catalog.namespaces(&[]).await;
         if !namespaces
             .as_ref()
