@@ -10,7 +10,8 @@ TABLE = """CREATE TABLE t AS SELECT i AS id, nullif(i * 7919 % 30011, 5) - 15000
     CASE WHEN i % 97 > 0 THEN DATE '1969-06-01' + (i % 400 + i // 100)::int END AS day,
     DATE '2024-01-01' + (i % 900)::int AS since, i // 30000 AS part,
     CASE WHEN i % 11 > 0 THEN 'a long label ' || (i % 7) END AS tag,
-    CASE WHEN i % 7 > 0 THEN i % 13 END AS sparse FROM range(70000) r(i)"""
+    CASE WHEN i % 7 > 0 THEN i % 13 END AS sparse,
+    'one of many labels: ' || nullif(i * 7919 % 50021, 3) AS label FROM range(70000) r(i)"""
 DISTINCTS = [
     "SELECT tag, count(DISTINCT many) FROM t GROUP BY tag",
     "SELECT tag, count(*), count(DISTINCT few), count(DISTINCT day), max(id) FROM t WHERE id > 99 GROUP BY tag",
@@ -29,6 +30,42 @@ OTHER_DISTINCTS = [
     "SELECT few, count(DISTINCT sparse) FROM t GROUP BY ROLLUP (few)",
     "SELECT few, count(DISTINCT CASE WHEN id % 2 = 0 THEN few ELSE sparse / 4 END) FROM t GROUP BY few",
     "SELECT b.few, count(DISTINCT a.sparse) FROM t a JOIN t b ON a.id = b.many GROUP BY b.few",
+]
+SEVERAL_READS = [
+    "SELECT count(*), count(DISTINCT many), count(DISTINCT tag), max(tag) FROM t WHERE id % 3 > 0",
+    "SELECT count(DISTINCT tag), count(DISTINCT day), sum(DISTINCT sparse) FILTER (WHERE few = 2) FROM t",
+    "SELECT tag, sparse, count(DISTINCT few::text), count(*) FILTER (WHERE id < 9), median(id) FROM t GROUP BY 1, 2",
+    "SELECT count(DISTINCT tag), count(*), sum(id), count(DISTINCT tag || 'x') FROM t WHERE many % 2 = 7",
+    "SELECT tag, count(DISTINCT tag), count(DISTINCT few) FROM t GROUP BY tag HAVING count(*) > 9000",
+]
+ONE_READ = [
+    "SELECT count(DISTINCT tag), count(DISTINCT few) FROM t WHERE random() < 0.5",
+    "SELECT count(DISTINCT part), count(DISTINCT few) FROM (FROM t LIMIT 69999)",
+]
+TEXT_GROUPS = [
+    f"""SELECT count(*), sum(n * hash), max(mean), max(least) FROM (SELECT count(*) AS n, sum(id) % 999 AS hash,
+        avg(few) AS mean, min(tag) AS least FROM t GROUP BY {keys})"""
+    for keys in ("label", "label, day, id % 2 = 0", "tag, many", "tag, few / 2", "ROLLUP (label, few)")
+]
+PAGES = [
+    f"SELECT id, tag FROM t ORDER BY {keys} LIMIT 9 OFFSET {offset}"
+    for offset in (4100, 9000, 69995)
+    for keys in (
+        "many, id",
+        "id DESC",
+        "tag DESC, id",
+        "tag NULLS FIRST, id DESC",
+        "day DESC NULLS FIRST, id",
+        "nullif(few, 0) / 4 - 1, -id",
+        "CASE WHEN id % 30 = 0 THEN many END, id",
+        "[few, id % 13] DESC, id",
+    )
+]
+JOINS = [
+    f"""SELECT a.few, count(*), count(b.id), sum(b.id), max(b.tag)
+        FROM (SELECT t.* FROM t, range(5)) a {kind} JOIN (SELECT t.* FROM t, range(4)) b
+        ON a.many = b.many AND b.day BETWEEN a.day AND a.day + INTERVAL 70 DAY GROUP BY 1"""
+    for kind in ("", "FULL")
 ]
 DAYS = [
     "SELECT year(day) AS y, dayofweek(day) AS d, count(*), max(strftime(day, '%d.%m')) FROM t GROUP BY 1, 2",
@@ -86,6 +123,12 @@ FRAMES = [
             ", lag(NULL) OVER w AS g, lead(many, 1, 7) OVER w AS h, lag(id, 0) OVER w AS i",
         ),
         ("PARTITION BY day ORDER BY id", ", lag(many) OVER (PARTITION BY day ORDER BY id DESC) AS g"),
+        ("ORDER BY tag, few", ", rank() OVER w AS g, dense_rank() OVER w AS h"),
+        ("PARTITION BY tag ORDER BY part", ", rank() OVER w AS g, dense_rank() OVER w AS h"),
+        ("PARTITION BY day ORDER BY id DESC", ", row_number() OVER w AS g, rank() OVER (PARTITION BY day) AS h"),
+        ("PARTITION BY tag ORDER BY part", ", rank() OVER w AS g, max(few) OVER w AS h, dense_rank() OVER w AS i"),
+        ("ORDER BY id", ", row_number() OVER (ORDER BY id DESC) AS g"),
+        ("PARTITION BY id % 5 ORDER BY -id", ", row_number() OVER w AS g"),
         ("PARTITION BY sparse ORDER BY id ROWS 0 PRECEDING", ""),
         ("PARTITION BY tag ORDER BY id ROWS 3 PRECEDING", ", sum(id) FILTER (WHERE few = 1) OVER w AS g"),
     ]
@@ -96,7 +139,10 @@ FILTERS = 2 * [
     for test in ("few % 4 <> 1", "few IN (0, 2, 8, 11)", "month(day) = 3", "month(since) = 3", "sparse % 2 = 0")
 ]
 KINDS = {
-    "distinct": DISTINCTS + OTHER_DISTINCTS,
+    "distinct": DISTINCTS + OTHER_DISTINCTS + SEVERAL_READS + ONE_READ,
+    "text groups": TEXT_GROUPS,
+    "pages": PAGES,
+    "joins": JOINS,
     "days": DAYS,
     "filters": FILTERS,
     "firsts": FIRSTS,
@@ -131,6 +177,7 @@ def test_plans_take_the_faster_way(lake, table):
     ways = {"count_distinct(": DISTINCTS, "by_day(": DAYS, "sorted(": LISTS, "first_by(": FIRSTS}
     for function, queries in ways.items():
         assert [sql for sql in queries if function not in plan(lake, sql)] == []
+    assert [sql for sql in SEVERAL_READS + ONE_READ if "UnionExec" in plan(lake, sql)] == SEVERAL_READS
 
 
 def test_only_rows_that_fit_are_counted_in_memory(lake, table):

@@ -114,7 +114,13 @@ fn long_bytes<T: ByteViewType>(array: &GenericByteViewArray<T>) -> usize {
 
 /// Copies text out of buffers that mostly hold other rows, so that those can be freed.
 pub(crate) fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
-    let is_sparse = |used: usize, buffers: &[Buffer]| used + used / 4 < buffers.iter().map(Buffer::len).sum();
+    compact_beyond(batch, 1.25)
+}
+
+/// The same, but only where the buffers are more than `factor` times the text.
+pub(crate) fn compact_beyond(batch: &RecordBatch, factor: f64) -> Result<RecordBatch> {
+    let is_sparse =
+        |used: usize, buffers: &[Buffer]| ((used as f64 * factor) as usize) < buffers.iter().map(Buffer::len).sum();
     let column = |column: &ArrayRef| -> ArrayRef {
         match (column.as_string_view_opt(), column.as_binary_view_opt()) {
             (Some(text), _) if is_sparse(long_bytes(text), text.data_buffers()) => Arc::new(text.gc()),

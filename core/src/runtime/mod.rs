@@ -10,7 +10,7 @@ mod stopper;
 use std::sync::LazyLock;
 use std::task::Poll;
 
-pub(crate) use blocks::{Block, BlockFile, batch_bytes, compact, rows_within};
+pub(crate) use blocks::{Block, BlockFile, batch_bytes, compact, compact_beyond, rows_within};
 pub(crate) use fork::Fork;
 pub(crate) use memory::{CacheKey, Memory, OperatorPool, StatementPool, default_memory_limit};
 #[cfg(feature = "cluster")]

@@ -1,4 +1,4 @@
-//! Counts each group's distinct whole numbers from a list of them. A list cannot spill, so plans use it only where it fits.
+//! Counts each group's distinct whole numbers from a set of them. A set cannot spill, so plans use it only where it fits.
 
 use std::sync::Arc;
 
@@ -6,14 +6,13 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, ListArray
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
-use datafusion::common::{HashSet, ScalarValue, not_impl_err};
+use datafusion::common::{ScalarValue, not_impl_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility};
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::accumulate::accumulate;
 
-/// Repeats are not looked for among fewer values.
-const MIN_SIFTED: usize = 64;
+use super::number_set::{NumberSet, Sieve};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(in crate::engine) struct DistinctCount(Signature);
@@ -75,54 +74,40 @@ fn item() -> FieldRef {
     Arc::new(Field::new_list_field(DataType::Int64, true))
 }
 
-/// Each group's values, which may still repeat.
 #[derive(Default)]
 struct Seen {
-    by_group: Vec<Vec<i64>>,
-    /// Of all those lists.
-    capacity: usize,
-    /// Serves one group at a time, and so stays in a core's cache.
-    set: HashSet<i64>,
+    by_group: Vec<NumberSet>,
+    /// Of all those sets.
+    heap_bytes: usize,
+    sieve: Sieve,
 }
 
 impl Seen {
-    /// Drops a full list's repeats, and lets it grow only if that frees too little.
+    #[inline]
+    fn add(&mut self, group: usize, value: i64) {
+        while !self.by_group[group].try_add(value) {
+            self.make_room(group);
+        }
+    }
+
     #[cold]
-    fn make_room(&mut self, group: usize, more: usize) {
-        let values = &mut self.by_group[group];
-        if values.len() >= MIN_SIFTED {
-            drop_repeats(values, &mut self.set);
-        }
-        let before = values.capacity();
-        if 2 * values.len() + more > before {
-            values.reserve_exact(3 * values.len() + 2 * more + 2);
-        }
-        self.capacity += values.capacity() - before;
+    fn make_room(&mut self, group: usize) {
+        self.resize(group, NumberSet::make_room);
     }
 
-    fn with_room(&mut self, group: usize, more: usize) -> &mut Vec<i64> {
-        if self.by_group[group].len() + more > self.by_group[group].capacity() {
-            self.make_room(group, more);
-        }
-        &mut self.by_group[group]
+    fn resize(&mut self, group: usize, change: impl FnOnce(&mut NumberSet, &mut Sieve)) {
+        let set = &mut self.by_group[group];
+        self.heap_bytes -= set.heap_bytes();
+        change(set, &mut self.sieve);
+        self.heap_bytes += set.heap_bytes();
     }
 
-    fn take(&mut self, emit: EmitTo) -> Vec<Vec<i64>> {
+    fn take(&mut self, emit: EmitTo) -> Vec<NumberSet> {
         let taken = emit.take_needed(&mut self.by_group);
-        self.set = HashSet::new();
-        self.capacity -= taken.iter().map(Vec::capacity).sum::<usize>();
+        self.sieve = Sieve::default();
+        self.heap_bytes -= taken.iter().map(NumberSet::heap_bytes).sum::<usize>();
         taken
     }
-}
-
-fn drop_repeats(values: &mut Vec<i64>, set: &mut HashSet<i64>) {
-    // Clearing takes time by the set's size, which a far larger group may have set.
-    if set.capacity() > 8 * values.len().max(MIN_SIFTED) {
-        *set = HashSet::new();
-    }
-    set.clear();
-    set.reserve(values.len());
-    values.retain(|value| set.insert(*value));
 }
 
 fn each_value(
@@ -148,33 +133,37 @@ impl GroupsAccumulator for Seen {
         filter: Option<&BooleanArray>,
         group_count: usize,
     ) -> Result<()> {
-        self.by_group.resize(group_count, Vec::new());
-        each_value(&values[0], groups, filter, |group, value| self.with_room(group, 1).push(value))
+        self.by_group.resize_with(group_count, NumberSet::default);
+        each_value(&values[0], groups, filter, |group, value| self.add(group, value))
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], group_count: usize) -> Result<()> {
-        self.by_group.resize(group_count, Vec::new());
+        self.by_group.resize_with(group_count, NumberSet::default);
         let lists = states[0].as_list::<i32>();
         let values = lists.values().as_primitive::<Int64Type>().values();
         for (group, ends) in groups.iter().zip(lists.offsets().windows(2)) {
             let more = &values[ends[0] as usize..ends[1] as usize];
-            self.with_room(*group, more.len()).extend(more);
+            self.resize(*group, |set, _| set.expect(more.len()));
+            more.iter().for_each(|value| self.add(*group, *value));
         }
         Ok(())
     }
 
     fn evaluate(&mut self, emit: EmitTo) -> Result<ArrayRef> {
-        let mut set = HashSet::new();
-        let counts = self.take(emit).into_iter().map(|mut values| {
-            drop_repeats(&mut values, &mut set);
-            values.len() as i64
-        });
+        let mut sieve = Sieve::default();
+        let counts = self.take(emit).into_iter().map(|set| set.count(&mut sieve) as i64);
         Ok(Arc::new(Int64Array::from_iter_values(counts)))
     }
 
     fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
-        let taken = self.take(emit);
-        as_states(taken.iter().map(Vec::len), taken.concat())
+        let sets = self.take(emit);
+        let (mut counts, mut values) = (Vec::new(), Vec::with_capacity(sets.iter().map(NumberSet::len).sum()));
+        for set in sets {
+            let before = values.len();
+            set.append_to(&mut values);
+            counts.push(values.len() - before);
+        }
+        as_states(counts, values)
     }
 
     fn convert_to_state(&self, values: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
@@ -187,12 +176,13 @@ impl GroupsAccumulator for Seen {
     }
 
     fn size(&self) -> usize {
-        self.by_group.capacity() * size_of::<Vec<i64>>() + self.capacity * size_of::<i64>() + self.set.allocation_size()
+        self.by_group.capacity() * size_of::<NumberSet>() + self.heap_bytes + self.sieve.heap_bytes()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use datafusion::common::HashSet;
     use proptest::prelude::*;
 
     use super::*;
@@ -207,7 +197,7 @@ mod tests {
             batches in prop::collection::vec((prop::collection::vec((0..GROUPS, prop::option::of(-40..40i64), any::<Option<bool>>()), 0..900), 0..4), 0..6),
             first in 0..=GROUPS,
         ) {
-            let (mut sets, mut last) = (vec![HashSet::new(); GROUPS], Seen { by_group: vec![Vec::new(); GROUPS], ..Seen::default() });
+            let (mut sets, mut last) = (vec![HashSet::new(); GROUPS], Seen { by_group: vec![NumberSet::default(); GROUPS], ..Seen::default() });
             for (rows, way) in batches {
                 let groups = Vec::from_iter(rows.iter().map(|row| row.0));
                 let values = [Arc::new(Int64Array::from_iter(rows.iter().map(|row| row.1))) as ArrayRef];

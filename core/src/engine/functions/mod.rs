@@ -6,6 +6,7 @@ mod copies;
 mod distinct_count;
 mod first_by;
 mod labels;
+mod number_set;
 mod probe;
 mod reals;
 mod scalar;

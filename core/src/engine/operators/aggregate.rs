@@ -17,8 +17,8 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::replay::Replay;
-use super::slices::{Cutter, Slice, transposed};
-use super::{Plan, Rows, Work, deferred, rollup, rows, text_groups, with_inputs};
+use super::slices::{Cutter, Slice, in_rounds, transposed};
+use super::{Plan, Rows, Work, deferred, hashed_groups, in_batches, rollup, rows, text_groups, with_inputs};
 use crate::error::{Error, Result};
 use crate::runtime;
 
@@ -30,6 +30,8 @@ const MIN_TABLE_ROWS: usize = 32 << 10;
 const TABLE_FACTOR: usize = 3;
 /// A slice that is still too large after this many cuts holds few groups with large states.
 const MAX_CUTS: u64 = 3;
+/// Keeps lists within 32-bit offsets, and a cancel from waiting long.
+const MAX_HASHED_BYTES: usize = 128 << 20;
 const FIRST_REDUCTION_BYTES: usize = 64 << 20;
 
 type Keys = Vec<Arc<dyn PhysicalExpr>>;
@@ -39,7 +41,13 @@ pub(super) type Prepared = Shared<BoxFuture<'static, Result<Arc<Vec<Mutex<Vec<Ve
 
 /// From raw rows to states. A table that has taken its small share of memory passes its groups on and starts again.
 pub(super) fn first_step(step: &Plan, raw: Rows, work: Work) -> Rows {
-    let (step, mut raw, room) = (Arc::clone(step), Some(raw), (work.limit() / 32).min(16 << 20));
+    let aggregates = step.downcast_ref().map_or(&[][..], AggregateExec::aggr_expr);
+    // A sketch is large, but does not grow with its rows.
+    let has_sketch = aggregates.iter().any(|aggregate| aggregate.fun().name() == "approx_distinct");
+    let room = (work.limit() / 32).min(if has_sketch { 256 << 20 } else { 16 << 20 });
+    // Such an aggregate is called once for each group of each batch.
+    let goes_group_by_group = aggregates.iter().any(|aggregate| !aggregate.groups_accumulator_supported());
+    let (step, mut raw) = (Arc::clone(step), Some(if goes_group_by_group { in_rounds(raw, &work) } else { raw }));
     deferred(step.schema(), async move {
         if let Some(stock) = step.downcast_ref().filter(|stock| rollup::suits(stock))
             && let Some(raw) = raw.take()
@@ -210,6 +218,7 @@ impl Grouping {
     ) -> Result<Vec<Slice>> {
         let (mut cutter, mut input, mut next_reduction) =
             (Cutter::new(states.schema(), count, NAME, &work), Some(states), FIRST_REDUCTION_BYTES);
+        cutter.keeps_hashes = self.step_by_hashes().is_some();
         while let Some(fits) = cutter.cut_round(&mut input, &places).await? {
             // The same groups may come again and again, and then need no disk however long the input is.
             if !fits || cutter.held_bytes() > next_reduction {
@@ -221,6 +230,23 @@ impl Grouping {
             }
         }
         cutter.finish()
+    }
+
+    fn step_by_hashes(&self) -> Option<&AggregateExec> {
+        self.finish.downcast_ref().filter(|step| hashed_groups::suits(step))
+    }
+
+    /// Of slices that fit in memory.
+    fn results(&self, parts: Vec<Slice>, work: &Work) -> Result<Rows> {
+        let (schema, timer) = (self.reduce.schema(), work.time.timer());
+        if let Some(step) = self.step_by_hashes()
+            && parts.iter().map(Slice::bytes).sum::<usize>() <= MAX_HASHED_BYTES
+            && let Some((states, hashes)) = Slice::hashed(&parts, &schema)?.filter(|(_, hashes)| !hashes.is_empty())
+        {
+            return Ok(in_batches(hashed_groups::results(step, &states, &hashes)?, work));
+        }
+        drop(timer);
+        run(&self.finish, Slice::joined(parts, schema), work)
     }
 
     async fn next_results(
@@ -239,13 +265,14 @@ impl Grouping {
                 (rows_taken, bytes) = (rows_taken + row_count(&more), bytes + table_bytes(&more));
                 parts.extend(more);
             }
-            let states = Slice::joined(parts, self.reduce.schema());
             if bytes <= room {
                 let memory = work.reserve(NAME, false);
                 memory.grow(bytes);
-                let results = run(&self.finish, states, work)?.inspect(move |_| _ = &memory);
+                let results = self.results(parts, work)?.inspect(move |_| _ = &memory);
                 return Ok(Some(rows(self.finish.schema(), results.err_into())));
-            } else if cuts == MAX_CUTS {
+            }
+            let states = Slice::joined(parts, self.reduce.schema());
+            if cuts == MAX_CUTS {
                 return Ok(Some(
                     with_inputs(&self.finish, vec![Replay::of(vec![states])])?.execute(0, Arc::clone(&work.context))?,
                 ));
@@ -262,12 +289,13 @@ impl Grouping {
     }
 }
 
-/// For each row, its partition times `each`, plus its slice within that partition.
+/// For each row, its partition times `each`, plus its slice within that partition. Above those lie other bits of its hash.
 fn places(batch: &RecordBatch, keys: &Keys, seed: &RandomState, partitions: usize, each: usize) -> Result<Vec<u64>> {
     let (mut hashes, partitions, each) = (vec![0; batch.num_rows()], partitions as u64, each as u64);
     create_hashes(&evaluate_expressions_to_arrays(keys, batch)?, seed, &mut hashes)?;
     let partition = |hash: u64| if partitions.is_power_of_two() { hash & (partitions - 1) } else { hash % partitions };
-    hashes.iter_mut().for_each(|hash| *hash = partition(*hash) * each + (((*hash >> 32) * each) >> 32));
+    let place = |hash: u64| partition(hash) * each + (((hash >> 32) * each) >> 32);
+    hashes.iter_mut().for_each(|hash| *hash = *hash >> 16 << 32 | place(*hash));
     Ok(hashes)
 }
 
@@ -319,7 +347,7 @@ mod tests {
                 BatchPartitioner::new_hash_partitioner(keys.clone(), partitions, Default::default()).unwrap();
             let check = |partition: usize, part: RecordBatch| {
                 let found = places(&part, &keys, REPARTITION_RANDOM_STATE.random_state(), partitions, 5).unwrap();
-                assert!(found.iter().all(|place| *place as usize / 5 == partition));
+                assert!(found.iter().all(|place| *place as u32 as usize / 5 == partition));
                 Ok(())
             };
             shuffle.partition(batch.clone(), check).unwrap();

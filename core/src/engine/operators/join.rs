@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::joins::HashJoinExec;
 use futures::future::{BoxFuture, Shared, try_join_all};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::replay::Replay;
-use super::{Plan, Rows, Work, rows, sliced_join, with_inputs};
+use super::{Plan, Rows, Work, clustered, rows, sliced_join, with_inputs};
 use crate::error::Result;
 use crate::runtime::{self, batch_bytes, compact};
 
@@ -41,10 +43,13 @@ pub(super) fn prepare(stock: Plan, work: Work) -> Prepared {
     let prepare = async move {
         let [build, probe] = [0, 1].map(|side| Arc::clone(stock.children()[side]));
         let (memory, is_too_large) = (Arc::new(work.reserve("A join", false)), Arc::new(AtomicBool::new(false)));
+        // The join may promise to keep an order that the rows have.
+        let movable = stock.downcast_ref::<HashJoinExec>().filter(|_| build.output_ordering().is_none());
+        let keys = movable.map(|join| Vec::from_iter(join.on().iter().map(|(key, _)| Arc::clone(key))));
         let mut gathering = Vec::new();
         for partition in 0..build.output_partitioning().partition_count() {
             let input = build.execute(partition, Arc::clone(&work.context))?;
-            let gather = gather(input, Arc::clone(&memory), Arc::clone(&is_too_large), work.clone());
+            let gather = gather(input, keys.clone(), Arc::clone(&memory), Arc::clone(&is_too_large), work.clone());
             gathering.push(runtime::spawn(runtime::cpu(), gather));
         }
         let gathered = try_join_all(gathering).await?;
@@ -62,6 +67,7 @@ pub(super) fn prepare(stock: Plan, work: Work) -> Prepared {
 /// Reads ahead while the rows fit. Returns all of the rows, read or not.
 async fn gather(
     mut input: Rows,
+    keys: Option<Vec<Arc<dyn PhysicalExpr>>>,
     memory: Arc<MemoryReservation>,
     is_too_large: Arc<AtomicBool>,
     work: Work,
@@ -69,7 +75,11 @@ async fn gather(
     let (schema, mut batches) = (input.schema(), Vec::new());
     while !is_too_large.load(Relaxed) {
         let Some(batch) = input.try_next().await? else {
-            return Ok(rows(schema, futures::stream::iter(batches)));
+            if let Some(keys) = keys {
+                let _timer = work.time.timer();
+                batches = clustered::by_key(batches, &keys)?;
+            }
+            return Ok(rows(schema, futures::stream::iter(batches).map(Ok)));
         };
         let batch = compact(&batch)?;
         let bytes = table_bytes(batch_bytes(&batch), batch.num_rows());
@@ -78,7 +88,7 @@ async fn gather(
         if memory.size() + 2 * bytes > free || memory.try_grow(bytes).is_err() {
             is_too_large.store(true, Relaxed);
         }
-        batches.push(Ok(batch));
+        batches.push(batch);
     }
-    Ok(rows(schema, futures::stream::iter(batches).chain(input.err_into())))
+    Ok(rows(schema, futures::stream::iter(batches).map(Ok).chain(input.err_into())))
 }

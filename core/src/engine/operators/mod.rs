@@ -3,10 +3,13 @@
 //! The optimiser sees only the stock operators. Afterwards each that holds memory is wrapped in a [`Supervised`].
 
 mod aggregate;
+mod clustered;
+mod hashed_groups;
 mod join;
 mod paced;
 mod peers;
 mod projection;
+mod ranks;
 mod replay;
 mod rollup;
 mod running;
@@ -16,6 +19,7 @@ mod sort;
 mod sort_keys;
 mod spill;
 mod text_groups;
+mod top;
 mod window;
 
 use std::fmt;
@@ -125,6 +129,15 @@ fn rows(schema: SchemaRef, batches: impl Stream<Item = Result<RecordBatch>> + Se
     Box::pin(coop::cooperative(RecordBatchStreamAdapter::new(schema, Box::pin(batches.err_into()))))
 }
 
+/// Cuts `whole` into batches of the usual size.
+fn in_batches(whole: RecordBatch, work: &Work) -> Rows {
+    let (schema, count, step) = (whole.schema(), whole.num_rows(), work.context.session_config().batch_size());
+    rows(
+        schema,
+        futures::stream::iter((0..count).step_by(step).map(move |row| Ok(whole.slice(row, step.min(count - row))))),
+    )
+}
+
 /// The rows that `start` gives. It runs when they are first asked for.
 fn deferred(schema: SchemaRef, start: impl Future<Output = Result<Rows>> + Send + 'static) -> Rows {
     rows(schema, futures::stream::once(start).map_ok(TryStreamExt::err_into).try_flatten())
@@ -208,8 +221,11 @@ impl ExecutionPlan for Supervised {
             spilled_bytes: metric().spilled_bytes(partition),
         };
         let input = || self.stock.children()[0].execute(partition, Arc::clone(&context));
-        let output = if let Some(sort) = self.stock.downcast_ref::<SortExec>().filter(|sort| sort.fetch().is_none()) {
-            sort::sorted(input()?, sort.expr().clone(), work)
+        let output = if let Some(sort) = self.stock.downcast_ref::<SortExec>()
+            && let top = top::Top::of(sort)
+            && (top.is_some() || sort.fetch().is_none())
+        {
+            sort::sorted(input()?, sort.expr().clone(), top, work)
         } else if let Some(running) = running::Running::of(&self.stock) {
             running.evaluated(input()?, &self.stock, work)
         } else if let Some(functions) = window::functions_of(&self.stock) {

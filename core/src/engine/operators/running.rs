@@ -1,4 +1,4 @@
-//! Running and moving sums, means and counts over frames that end at the current row, a batch at a time.
+//! Ranks, and running and moving sums, means and counts over frames that end at the current row, a batch at a time.
 //!
 //! DataFusion cuts new arrays for each row's frame.
 
@@ -17,6 +17,7 @@ use datafusion::physical_plan::windows::BoundedWindowAggExec;
 use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::peers::Peers;
+use super::ranks::Ranks;
 use super::window::{Function, unfiltered_aggregate};
 use super::{Plan, Rows, Work, rows};
 use crate::engine::functions::{Moving, overflow, within_precision};
@@ -28,39 +29,51 @@ const MAX_PRECEDING: u64 = 1 << 16;
 /// From a batch's arguments, and whether each of its rows starts a partition, to their results.
 type Evaluator = Box<dyn FnMut(&ArrayRef, &[bool]) -> Result<ArrayRef> + Send>;
 
-pub(super) struct Running(Vec<(Function, Evaluator)>);
+enum Way {
+    Total(Evaluator),
+    Ranks(Ranks),
+}
+
+pub(super) struct Running(Vec<(Function, Way)>);
 
 impl Running {
     /// `None` unless all of the operator's functions are of this kind.
     pub fn of(plan: &Plan) -> Option<Self> {
         let stock = plan.downcast_ref::<BoundedWindowAggExec>()?;
-        let functions = stock.window_expr().iter().map(|function| Some((Arc::clone(function), evaluator(function)?)));
+        let way = |function| Ranks::of(function).map(Way::Ranks).or_else(|| evaluator(function).map(Way::Total));
+        let functions = stock.window_expr().iter().map(|function| Some((Arc::clone(function), way(function)?)));
         (stock.input_order_mode == InputOrderMode::Sorted).then_some(Self(functions.collect::<Option<_>>()?))
     }
 
     pub fn evaluated(self, input: Rows, stock: &Plan, work: Work) -> Rows {
         let (Self(mut functions), schema) = (self, stock.schema());
-        let has_ties = |function: &Function| function.get_window_frame().units == WindowFrameUnits::Range;
-        let with_ties =
-            functions.iter().zip(input.schema().fields().len()..).filter(|((function, _), _)| has_ties(function));
-        let shared = Vec::from_iter(with_ties.map(|(_, column)| column));
+        let shares_results = |(function, way): &(Function, Way)| {
+            matches!(way, Way::Total(_)) && function.get_window_frame().units == WindowFrameUnits::Range
+        };
+        let sharing = functions.iter().zip(input.schema().fields().len()..).filter(|(one, _)| shares_results(one));
+        let shared = Vec::from_iter(sharing.map(|(_, column)| column));
+        let minds_ties =
+            !shared.is_empty() || functions.iter().any(|(_, way)| matches!(way, Way::Ranks(ranks) if ranks.minds_ties));
         let (partition_by, order_by) = (functions[0].0.partition_by(), functions[0].0.order_by());
         let tie_keys = partition_by.iter().chain(order_by.iter().map(|key| &key.expr)).cloned().collect();
-        let mut ties = (!shared.is_empty()).then(|| (Changes::of(tie_keys), Peers::new(shared, work.clone())));
+        let mut ties = minds_ties.then(|| Changes::of(tie_keys));
+        let mut peers = (!shared.is_empty()).then(|| Peers::new(shared, work.clone()));
         let mut partitions = Changes::of(partition_by.to_vec());
 
         let mut next = move |batch: Option<RecordBatch>| -> Result<Vec<Rows>> {
-            let Some(batch) = batch else {
-                return Ok(ties.iter_mut().filter_map(|(_, peers)| peers.release()).collect());
-            };
+            let Some(batch) = batch else { return Ok(peers.iter_mut().filter_map(Peers::release).collect()) };
             let (_timer, starts, mut columns) =
                 (work.time.timer(), partitions.starts(&batch)?, batch.columns().to_vec());
-            for (function, evaluate) in &mut functions {
-                columns.push(evaluate(&function.evaluate_args(&batch)?[0], &starts)?);
+            let starts_tie = ties.as_mut().map(|ties| ties.starts(&batch)).transpose()?.unwrap_or_default();
+            for (function, way) in &mut functions {
+                columns.push(match way {
+                    Way::Total(evaluate) => evaluate(&function.evaluate_args(&batch)?[0], &starts)?,
+                    Way::Ranks(ranks) => ranks.next(&starts, &starts_tie),
+                });
             }
             let results = RecordBatch::try_new(Arc::clone(&schema), columns)?;
-            match &mut ties {
-                Some((changes, peers)) => peers.add(results, &changes.starts(&batch)?),
+            match &mut peers {
+                Some(peers) => peers.add(results, &starts_tie),
                 None => Ok(vec![rows(results.schema(), stream::iter([Ok(results)]))]),
             }
         };

@@ -81,7 +81,7 @@ pub(super) async fn plan(stock: &Plan, build: Vec<Rows>, memory: &MemoryReservat
     }
     if let Some(ordering) = stock.output_ordering() {
         let sorted = |partition| {
-            Ok(sort::sorted(plan.execute(partition, Arc::clone(&work.context))?, ordering.clone(), work.clone()))
+            Ok(sort::sorted(plan.execute(partition, Arc::clone(&work.context))?, ordering.clone(), None, work.clone()))
         };
         plan = Replay::of((0..partitions).map(sorted).collect::<Result<_>>()?);
     }

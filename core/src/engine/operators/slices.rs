@@ -11,16 +11,20 @@ use futures::{StreamExt, TryStreamExt};
 use super::spill::Pile;
 use super::{Rows, Work, rows};
 use crate::error::Result;
-use crate::runtime::{batch_bytes, compact};
+use crate::runtime::{batch_bytes, compact, compact_beyond};
 
 /// Many batches are cut together, so that each slice gets one worth handling.
 const ROUND_ROWS: usize = 128 << 10;
+/// While little memory is in use, text stays where it is, unless that keeps this many times its size from being freed.
+const MAX_SHARED_FACTOR: f64 = 4.0;
 
 /// The rows of one slice that came from one input, in their order.
 #[derive(Default)]
 pub(super) struct Slice {
     pile: Option<Pile>,
     held: Vec<RecordBatch>,
+    /// Of the rows that were cut since `held` was last reduced or spilled.
+    hashes: Vec<u32>,
     /// For `held`. It is set once the cutting has ended.
     memory: Option<MemoryReservation>,
 }
@@ -44,9 +48,18 @@ impl Slice {
         self.pile.iter().flat_map(|pile| pile.blocks.chunks(1).map(move |block| alone(pile, block))).collect()
     }
 
+    /// As one batch with its rows' hashes, if all of those are at hand.
+    pub fn hashed(slices: &[Self], schema: &SchemaRef) -> Result<Option<(RecordBatch, Vec<u32>)>> {
+        if slices.iter().any(|slice| slice.hashes.len() != slice.row_count()) {
+            return Ok(None);
+        }
+        let hashes = slices.iter().flat_map(|slice| &slice.hashes).copied().collect();
+        Ok(Some((concat_batches(schema, slices.iter().flat_map(|slice| &slice.held))?, hashes)))
+    }
+
     /// One after another.
     pub fn joined(slices: Vec<Self>, schema: SchemaRef) -> Rows {
-        let one = |Self { pile, held, memory }| {
+        let one = |Self { pile, held, memory, .. }| {
             let held = held.into_iter().inspect(move |batch| {
                 memory.iter().for_each(|memory| memory.shrink(batch_bytes(batch).min(memory.size())))
             });
@@ -63,47 +76,41 @@ pub(super) struct Cutter {
     /// An empty pile in the file that all slices share.
     file: Option<Pile>,
     work: Work,
+    pub keeps_hashes: bool,
 }
 
 impl Cutter {
     pub fn new(schema: SchemaRef, count: usize, name: &str, work: &Work) -> Self {
         let slices = (0..count).map(|_| Slice::default()).collect();
-        Self { schema, slices, memory: work.reserve(name, true), file: None, work: work.clone() }
+        Self { schema, slices, memory: work.reserve(name, true), file: None, work: work.clone(), keeps_hashes: false }
     }
 
     /// Cuts the next rows of `input`, each to the slice that `places` gives it. `None` at the end of the input.
     ///
-    /// Returns whether all that is held still fits.
+    /// The high half of a place is the row's hash. Returns whether all that is held still fits.
     pub async fn cut_round(
         &mut self,
         input: &mut Option<Rows>,
         places: impl Fn(&RecordBatch) -> Result<Vec<u64>>,
     ) -> Result<Option<bool>> {
-        let (mut batches, mut row_count, mut bytes) = (Vec::new(), 0, 0);
-        while row_count < ROUND_ROWS
-            && bytes < (self.work.limit() / 64).min(16 << 20)
-            && let Some(open) = input
-        {
-            let Some(batch) = open.try_next().await? else {
-                *input = None;
-                break;
-            };
-            (row_count, bytes) = (row_count + batch.num_rows(), bytes + batch_bytes(&batch));
-            batches.push(compact(&batch)?);
-        }
-        if batches.is_empty() {
-            return Ok(None);
-        }
-        let (_timer, batch) = (self.work.time.timer(), concat_batches(&self.schema, &batches)?);
+        let shares_text = self.work.context.memory_pool().reserved() < self.work.limit() / 16;
+        let Some(batch) = next_round(input, shares_text, &self.work).await? else { return Ok(None) };
+        let (_timer, row_count, bytes) = (self.work.time.timer(), batch.num_rows(), batch_bytes(&batch));
         let mut picked: Vec<_> =
             self.slices.iter().map(|_| Vec::with_capacity(row_count / self.slices.len() * 5 / 4)).collect();
-        (0u32..).zip(places(&batch)?).for_each(|(row, place)| picked[place as usize].push(row));
+        let places = places(&batch)?;
+        (0u32..).zip(&places).for_each(|(row, place)| picked[*place as u32 as usize].push(row));
         for (slice, picked) in self.slices.iter_mut().zip(picked).filter(|(_, picked)| !picked.is_empty()) {
+            if self.keeps_hashes {
+                slice.hashes.extend(picked.iter().map(|row| (places[*row as usize] >> 32) as u32));
+            }
             let options = RecordBatchOptions::new().with_row_count(Some(picked.len()));
             let columns = take_arrays(batch.columns(), &UInt32Array::from(picked), None)?;
-            slice.held.push(compact(&RecordBatch::try_new_with_options(batch.schema(), columns, &options)?)?);
+            let part = RecordBatch::try_new_with_options(batch.schema(), columns, &options)?;
+            slice.held.push(if shares_text { part } else { compact(&part)? });
         }
-        Ok(Some(self.memory.try_grow(bytes).is_ok()))
+        let hash_bytes = if self.keeps_hashes { row_count * size_of::<u32>() } else { 0 };
+        Ok(Some(self.memory.try_grow(bytes + hash_bytes).is_ok()))
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -115,6 +122,7 @@ impl Cutter {
         let mut is_worth_it = false;
         for slice in self.slices.iter_mut().filter(|slice| !slice.held.is_empty()) {
             let (before, held) = (slice.held_bytes(), std::mem::take(&mut slice.held));
+            slice.hashes = Vec::new();
             slice.held =
                 reduce(rows(Arc::clone(&self.schema), futures::stream::iter(held).map(Ok)))?.try_collect().await?;
             is_worth_it |= slice.held_bytes() < before / 2;
@@ -134,6 +142,7 @@ impl Cutter {
             None => self.file.insert(Pile::new(Arc::clone(schema), &self.work)?),
         };
         for slice in self.slices.iter_mut().filter(|slice| !slice.held.is_empty()) {
+            slice.hashes = Vec::new();
             slice
                 .pile
                 .get_or_insert_with(|| file.beside())
@@ -153,6 +162,34 @@ impl Cutter {
         }
         Ok(self.slices)
     }
+}
+
+/// The next batches of `input` as one. Takes `input` when it ends.
+async fn next_round(input: &mut Option<Rows>, shares_text: bool, work: &Work) -> Result<Option<RecordBatch>> {
+    let Some(schema) = input.as_ref().map(|input| input.schema()) else { return Ok(None) };
+    let (mut batches, mut row_count, mut bytes) = (Vec::new(), 0, 0);
+    while row_count < ROUND_ROWS
+        && bytes < (work.limit() / 64).min(16 << 20)
+        && let Some(open) = input
+    {
+        let Some(batch) = open.try_next().await? else {
+            *input = None;
+            break;
+        };
+        (row_count, bytes) = (row_count + batch.num_rows(), bytes + batch_bytes(&batch));
+        batches.push(if shares_text { compact_beyond(&batch, MAX_SHARED_FACTOR) } else { compact(&batch) }?);
+    }
+    let _timer = work.time.timer();
+    Ok((!batches.is_empty()).then(|| concat_batches(&schema, &batches)).transpose()?)
+}
+
+/// The same rows in far larger batches.
+pub(super) fn in_rounds(input: Rows, work: &Work) -> Rows {
+    let schema = input.schema();
+    let rounds = futures::stream::try_unfold((Some(input), work.clone()), async |(mut input, work)| {
+        Ok(next_round(&mut input, true, &work).await?.map(|batch| (batch, (input, work))))
+    });
+    rows(schema, rounds)
 }
 
 /// From each input's slices to each slice's parts.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::{concat_batches, take_arrays};
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
@@ -12,6 +12,7 @@ use datafusion::physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
 use futures::{StreamExt, TryStreamExt};
 
 use super::spill::{Pile, block_bytes};
+use super::top::Top;
 use super::{Rows, Work, deferred, rows, sort_keys};
 use crate::error::Result;
 use crate::runtime::{batch_bytes, compact, rows_within};
@@ -26,9 +27,11 @@ const BLOCKS_PER_PILE: usize = 3;
 struct Sorter {
     schema: SchemaRef,
     ordering: LexOrdering,
+    top: Option<Top>,
     work: Work,
     memory: MemoryReservation,
     unsorted: Vec<RecordBatch>,
+    unsorted_rows: usize,
     unsorted_bytes: usize,
     in_memory: Vec<Rows>,
     on_disk: Vec<Pile>,
@@ -36,12 +39,14 @@ struct Sorter {
     batch_rows: usize,
 }
 
-pub(super) fn sorted(mut input: Rows, ordering: LexOrdering, work: Work) -> Rows {
+pub(super) fn sorted(mut input: Rows, ordering: LexOrdering, top: Option<Top>, work: Work) -> Rows {
     let mut sorter = Sorter {
         schema: input.schema(),
         ordering,
+        top,
         memory: work.reserve("A sort", true),
         unsorted: Vec::new(),
+        unsorted_rows: 0,
         unsorted_bytes: 0,
         in_memory: Vec::new(),
         on_disk: Vec::new(),
@@ -50,7 +55,7 @@ pub(super) fn sorted(mut input: Rows, ordering: LexOrdering, work: Work) -> Rows
     };
     deferred(input.schema(), async move {
         while let Some(batch) = input.try_next().await? {
-            sorter.add(compact(&batch)?).await?;
+            sorter.add(batch).await?;
         }
         drop(input);
         sorter.finish().await
@@ -59,11 +64,14 @@ pub(super) fn sorted(mut input: Rows, ordering: LexOrdering, work: Work) -> Rows
 
 impl Sorter {
     async fn add(&mut self, batch: RecordBatch) -> Result<()> {
-        // The rows are copied once, into one batch.
-        let bytes = 2 * batch_bytes(&batch) + BYTES_PER_ROW * batch.num_rows();
-        let fits = self.memory.try_grow(bytes).is_ok();
-        self.unsorted.push(batch);
-        self.unsorted_bytes += bytes;
+        let batch = match &self.top {
+            Some(top) => top.candidates(batch)?,
+            None => batch,
+        };
+        let mut fits = self.hold(compact(&batch)?);
+        if self.top.as_ref().is_some_and(|top| self.unsorted_rows / 2 >= top.rows) {
+            fits = self.keep_best()?;
+        }
         if !fits {
             self.spill().await
         } else if self.unsorted_bytes > MAX_RUN_BYTES {
@@ -73,22 +81,46 @@ impl Sorter {
         }
     }
 
-    fn end_run(&mut self) -> Result<()> {
-        let _timer = self.work.time.timer();
+    /// Returns whether it fits.
+    fn hold(&mut self, batch: RecordBatch) -> bool {
+        // The rows are copied once, into one batch.
+        let bytes = 2 * batch_bytes(&batch) + BYTES_PER_ROW * batch.num_rows();
+        self.unsorted_rows += batch.num_rows();
+        self.unsorted_bytes += bytes;
+        self.unsorted.extend((batch.num_rows() > 0).then_some(batch));
+        self.memory.try_grow(bytes).is_ok()
+    }
+
+    fn keep_best(&mut self) -> Result<bool> {
+        let (time, bytes) = (self.work.time.clone(), self.unsorted_bytes);
+        let (_timer, (run, order)) = (time.timer(), self.take_unsorted()?);
+        let best = picked(&run, &order)?;
+        self.memory.shrink(bytes.min(self.memory.size()));
+        self.top.iter_mut().try_for_each(|top| top.tighten(&best))?;
+        Ok(self.hold(best))
+    }
+
+    /// Those rows as one batch, and in their order the numbers of all that may be wanted.
+    fn take_unsorted(&mut self) -> Result<(RecordBatch, UInt32Array)> {
         let run = concat_batches(&self.schema, &std::mem::take(&mut self.unsorted))?;
-        self.memory.shrink((std::mem::take(&mut self.unsorted_bytes) / 3).min(self.memory.size()));
-        if run.num_rows() == 0 {
-            return Ok(());
-        }
+        (self.unsorted_rows, self.unsorted_bytes) = (0, 0);
         let keys = self.ordering.iter().map(|key| key.evaluate_to_sort_column(&run)).collect::<Result<Vec<_>, _>>()?;
         let order = sort_keys::order(&keys, run.num_rows())?;
+        Ok((run, order.slice(0, self.top.as_ref().map_or(order.len(), |top| top.rows.min(order.len())))))
+    }
+
+    fn end_run(&mut self) -> Result<()> {
+        if self.unsorted.is_empty() {
+            return Ok(());
+        }
+        let (time, bytes) = (self.work.time.clone(), self.unsorted_bytes);
+        let (_timer, (run, order)) = (time.timer(), self.take_unsorted()?);
+        self.memory.shrink((bytes / 3).min(self.memory.size()));
         self.batch_rows = self.batch_rows.min(rows_within(&run, block_bytes(&self.work)));
         let (step, time) = (self.batch_rows, self.work.time.clone());
         let batches = (0..order.len()).step_by(step).map(move |start| {
-            let (_timer, picked) = (time.timer(), order.slice(start, step.min(order.len() - start)));
-            let options = RecordBatchOptions::new().with_row_count(Some(picked.len()));
-            let columns = take_arrays(run.columns(), &picked, None)?;
-            compact(&RecordBatch::try_new_with_options(run.schema(), columns, &options)?)
+            let _timer = time.timer();
+            picked(&run, &order.slice(start, step.min(order.len() - start)))
         });
         self.in_memory.push(rows(Arc::clone(&self.schema), futures::stream::iter(batches)));
         Ok(())
@@ -143,10 +175,17 @@ impl Sorter {
             .with_expressions(&self.ordering)
             .with_metrics(BaselineMetrics::new(&ExecutionPlanMetricsSet::new(), 0))
             .with_batch_size(self.batch_rows)
+            .with_fetch(self.top.as_ref().map(|top| top.rows))
             .with_round_robin_tie_breaker(false)
             .with_reservation(MemoryConsumer::new("merge").register(self.work.prepaid().memory_pool()))
             .build()?)
     }
+}
+
+fn picked(run: &RecordBatch, rows: &UInt32Array) -> Result<RecordBatch> {
+    let (columns, options) =
+        (take_arrays(run.columns(), rows, None)?, RecordBatchOptions::new().with_row_count(Some(rows.len())));
+    compact(&RecordBatch::try_new_with_options(run.schema(), columns, &options)?)
 }
 
 async fn filled(mut pile: Pile, mut run: Rows) -> Result<Pile> {

@@ -78,6 +78,8 @@ struct Groups {
     number_by_place: HashMap<u128, u32>,
     place_by_number: Vec<u128>,
     group_by_number: Vec<usize>,
+    /// As they are while no text lies in two places.
+    numbers_are_groups: bool,
     /// The number last seen in each slot. The long texts of a dictionary lie side by side, and so share no slot.
     number_by_slot: Box<[u16; 1 << 16]>,
     /// Keeps other text from coming to lie at those addresses.
@@ -94,6 +96,7 @@ impl Groups {
             number_by_place,
             place_by_number,
             group_by_number,
+            numbers_are_groups: true,
             number_by_slot: Box::new([0; _]),
             held,
             rows,
@@ -122,11 +125,15 @@ impl Groups {
         if may_hold_more {
             let mut new_groups = Vec::new();
             self.values.intern(&[take(keys, &UInt32Array::from(new_rows), None)?], &mut new_groups)?;
+            self.numbers_are_groups &=
+                (self.group_by_number.len()..).zip(&new_groups).all(|(own, group)| own == *group);
             self.group_by_number.extend(new_groups);
             let buffers = keys.as_string_view().data_buffers().iter();
             self.held.extend(buffers.map(|buffer| (buffer.data_ptr().addr().get(), buffer.clone())));
         }
-        groups.iter_mut().for_each(|number| *number = self.group_by_number[*number]);
+        if !self.numbers_are_groups {
+            groups.iter_mut().for_each(|number| *number = self.group_by_number[*number]);
+        }
         if may_hold_more
             && (self.group_by_number.len() > MAX_PLACES || self.held.len() > MAX_BUFFERS || self.held_bytes() > room)
         {

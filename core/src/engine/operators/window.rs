@@ -19,9 +19,10 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, Wi
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, WindowExpr};
 use futures::TryStreamExt;
 
+use super::ranks::Ranks;
 use super::replay::Replay;
 use super::spill::Pile;
-use super::{Plan, Rows, Work, rows};
+use super::{Plan, Rows, Work, in_batches, rows};
 use crate::error::{Error, Result};
 use crate::runtime::batch_bytes;
 
@@ -155,26 +156,22 @@ impl Windows {
                 }
             });
         }
-        let (whole, step) =
-            (RecordBatch::try_new(Arc::clone(&self.schema), columns)?, self.work.context.session_config().batch_size());
-        let cut =
-            (0..whole.num_rows()).step_by(step).map(move |row| Ok(whole.slice(row, step.min(whole.num_rows() - row))));
-        self.ready.push_back(rows(Arc::clone(&self.schema), futures::stream::iter(cut)));
+        self.ready.push_back(in_batches(RecordBatch::try_new(Arc::clone(&self.schema), columns)?, &self.work));
         Ok(())
     }
 }
 
 /// The results for many partitions at once. `None` if the function must be run on each.
 fn in_one_pass(function: &Function, batch: &RecordBatch, partitions: &[Range<usize>]) -> Result<Option<ArrayRef>> {
-    let standard = function.as_any().downcast_ref::<StandardWindowExpr>();
-    let udf = standard.and_then(|standard| standard.get_standard_func_expr().as_any().downcast_ref::<WindowUDFExpr>());
-    let (Some(udf), frame) = (udf, function.get_window_frame()) else { return Ok(None) };
+    if let Some(ranks) = Ranks::of(function) {
+        return ranked(ranks, function, batch, partitions).map(Some);
+    }
+    let (Some(udf), frame) = (udf_of(function), function.get_window_frame()) else { return Ok(None) };
     // Nothing but its debug text shows whether it runs backwards or skips NULLs.
     let is_plain = || format!("{udf:?}").ends_with("is_reversed: false, ignore_nulls: false }");
     let holds_first_row =
         frame.start_bound.is_unbounded() && !matches!(frame.end_bound, WindowFrameBound::Preceding(_));
     Ok(match udf.fun().name() {
-        name @ ("row_number" | "rank" | "dense_rank") => Some(ranks(name, function, batch, partitions)?),
         "first_value" if holds_first_row && is_plain() => {
             let firsts = partitions.iter().flat_map(|rows| rows.clone().map(|_| rows.start as u64));
             Some(take(&function.evaluate_args(batch)?[0], &UInt64Array::from(Vec::from_iter(firsts)), None)?)
@@ -202,23 +199,18 @@ fn shift_of(udf: &WindowUDFExpr) -> Option<isize> {
     if udf.fun().name() == "lead" { Some(rows) } else { isize::checked_neg(rows) }
 }
 
-fn ranks(name: &str, function: &Function, batch: &RecordBatch, partitions: &[Range<usize>]) -> Result<ArrayRef> {
-    let (mut starts_peers, is_dense) = (vec![name == "row_number"; batch.num_rows()], name == "dense_rank");
-    if name != "row_number" && !function.order_by().is_empty() {
+fn ranked(mut ranks: Ranks, function: &Function, batch: &RecordBatch, partitions: &[Range<usize>]) -> Result<ArrayRef> {
+    let (mut starts_partition, mut starts_tie) = (vec![false; batch.num_rows()], vec![false; batch.num_rows()]);
+    partitions.iter().for_each(|rows| starts_partition[rows.start] = true);
+    if ranks.minds_ties && !function.order_by().is_empty() {
         let order: Vec<_> = function.order_by_columns(batch)?.into_iter().map(|key| key.values).collect();
-        partition(&order)?.ranges().iter().for_each(|peers| starts_peers[peers.start] = true);
+        partition(&order)?.ranges().iter().for_each(|tie| starts_tie[tie.start] = true);
     }
-    let mut ranks = Vec::with_capacity(batch.num_rows());
-    for rows in partitions {
-        let mut rank = 1;
-        ranks.extend(starts_peers[rows.clone()].iter().zip(1..).map(|(is_start, place)| {
-            if *is_start && place > 1 {
-                rank = if is_dense { rank + 1 } else { place };
-            }
-            rank
-        }));
-    }
-    Ok(Arc::new(UInt64Array::from(ranks)))
+    Ok(ranks.next(&starts_partition, &starts_tie))
+}
+
+pub(super) fn udf_of(function: &Function) -> Option<&WindowUDFExpr> {
+    function.as_any().downcast_ref::<StandardWindowExpr>()?.get_standard_func_expr().as_any().downcast_ref()
 }
 
 pub(super) fn unfiltered_aggregate(function: &Function) -> Option<&AggregateFunctionExpr> {

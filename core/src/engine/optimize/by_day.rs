@@ -6,35 +6,43 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Date32Array, RecordBatch, UInt32Array};
 use arrow::compute::{max, min, take};
 use arrow::datatypes::{DataType, Date32Type, SchemaRef};
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, ExprSchema};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use parking_lot::Mutex;
 
+use super::parts::keeping_names;
 use crate::engine::functions::array_function;
 
 /// These go through the calendar, which is slower than looking the day up.
 const CALENDAR_FUNCTIONS: [&str; 4] = ["date_diff", "date_part", "date_trunc", "to_char"];
 
 pub(super) fn tabulate(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
-    let rewrite = |node: LogicalPlan| {
-        let (LogicalPlan::Projection(_) | LogicalPlan::Aggregate(_)) = node else { return Ok(Transformed::no(node)) };
-        let (schema, names) = (Arc::clone(node.inputs()[0].schema()), NamePreserver::new(&node));
-        let replaced = |part: Expr| match only_date(&part, &schema).cloned() {
-            Some(date) => Ok(Transformed::new(looked_up(&part, date, &schema, state)?, true, TreeNodeRecursion::Jump)),
+    let rewritten = |expr: Expr, schema: &DFSchema| {
+        if matches!(expr, Expr::GroupingSet(_)) || !expr.exists(|part| Ok(uses_calendar(part)))? {
+            return Ok(Transformed::no(expr));
+        }
+        expr.transform_down(|part| match only_date(&part, schema).cloned() {
+            Some(date) => Ok(Transformed::new(looked_up(&part, date, schema, state)?, true, TreeNodeRecursion::Jump)),
             None => Ok(Transformed::no(part)),
-        };
-        node.map_expressions(|expr| {
-            if matches!(expr, Expr::GroupingSet(_)) || !expr.exists(|part| Ok(uses_calendar(part)))? {
-                return Ok(Transformed::no(expr));
-            }
-            let name = names.save(&expr);
-            Ok(expr.transform_down(replaced)?.update_data(|expr| name.restore(expr)))
         })
+    };
+    let rewrite = |node: LogicalPlan| match node {
+        LogicalPlan::Projection(_) | LogicalPlan::Aggregate(_) => {
+            let schema = Arc::clone(node.inputs()[0].schema());
+            keeping_names(node, |expr| rewritten(expr, &schema))
+        }
+        LogicalPlan::Join(mut join) if !join.on.is_empty() && join.filter.is_some() => {
+            let Ok(schema) = join.left.schema().join(join.right.schema()) else {
+                return Ok(Transformed::no(LogicalPlan::Join(join)));
+            };
+            join.filter = join.filter.map(|filter| rewritten(filter, &schema).data()).transpose()?;
+            Ok(Transformed::yes(LogicalPlan::Join(join)))
+        }
+        other => Ok(Transformed::no(other)),
     };
     Ok(plan.transform_up_with_subqueries(rewrite)?.data)
 }

@@ -1,27 +1,36 @@
 //! Turns `DISTINCT` aggregates into two groupings, which can spill. Their own sets of values cannot.
 //!
-//! The first groups by each distinct argument in turn, as grouping sets; the second aggregates those rows.
+//! The first groups by each distinct argument in turn; the second aggregates those rows. The first is one grouping with
+//! sets, unless a table can be read again for each: a grouping by fewer keys is several times faster.
 
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, ScalarValue};
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
+use datafusion::execution::SessionState;
 use datafusion::functions_aggregate::expr_fn::first_value;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{
-    Aggregate, Expr, ExprFunctionExt, ExprSchemable, GroupingSet, LogicalPlan, LogicalPlanBuilder, lit, when,
+    Aggregate, Expr, ExprFunctionExt, ExprSchemable, GroupingSet, LogicalPlan, LogicalPlanBuilder, Union, lit, when,
 };
+
+use super::parts::{only_scan, without_spare_columns};
+use crate::iceberg::IcebergProvider;
 
 /// A grouping's id has a bit for each key.
 const MAX_KEYS: usize = 64;
+/// They run at the same time, and each has its own requests in flight and its own tables.
+const MAX_READS: usize = 6;
 
-pub(super) fn regroup(plan: LogicalPlan) -> Result<LogicalPlan> {
+pub(super) fn regroup(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
     let rewrite = |plan: LogicalPlan| match &plan {
         LogicalPlan::Aggregate(aggregate) => {
             Ok(in_two_steps(aggregate)?.map_or(Transformed::no(plan), Transformed::yes))
         }
         _ => Ok(Transformed::no(plan)),
     };
-    Ok(plan.transform_up_with_subqueries(rewrite)?.data)
+    let plan = plan.transform_up_with_subqueries(rewrite)?;
+    if plan.transformed { without_spare_columns(plan.data, state) } else { Ok(plan.data) }
 }
 
 /// The call, if it is a distinct one that skips NULLs and so can ignore the rows of other groupings.
@@ -61,13 +70,15 @@ fn in_two_steps(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
         sets.push([&keys[..], &[column("value", index)]].concat());
     }
     sets.extend((!plain.is_empty()).then(|| keys.clone()));
-    let first = LogicalPlanBuilder::from(input.as_ref().clone())
-        .project(inputs)?
-        .aggregate([Expr::GroupingSet(GroupingSet::GroupingSets(sets))], plain)?;
-
+    let rows = LogicalPlanBuilder::from(input.as_ref().clone()).project(inputs)?;
+    let all_sets = Expr::GroupingSet(GroupingSet::GroupingSets(sets.clone()));
+    let mut first = rows.clone().aggregate([all_sets], plain.clone())?;
     // In the grouping by the keys alone, every value's bit is set.
     let id = Expr::Column(Column::from_name(Aggregate::INTERNAL_GROUPING_ID));
     let plain_id = ScalarValue::from(u64::MAX >> (64 - distinct_count)).cast_to(&id.get_type(first.schema())?)?;
+    if (2..=MAX_READS).contains(&sets.len()) && can_be_read_again(rows.plan())? {
+        first = set_by_set(&first, &rows, &sets, &plain, &plain_id)?;
+    }
     let (mut second, mut outputs) = (Vec::new(), keys.clone());
     for (index, (expr, call)) in aggr_expr.iter().zip(calls).enumerate() {
         let (mut output, data_type) = (column("result", index), schema.field(keys.len() + index).data_type());
@@ -91,4 +102,39 @@ fn in_two_steps(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
         .zip(schema.iter())
         .map(|(expr, (table, field))| expr.alias_qualified(table.cloned(), field.name()));
     first.aggregate(keys, second)?.project(renamed.collect::<Vec<_>>())?.build().map(Some)
+}
+
+/// Whether each reading gives the same rows, and reads only the columns that it needs.
+fn can_be_read_again(rows: &LogicalPlan) -> Result<bool> {
+    let Some(scan) = only_scan(rows).filter(|scan| scan.fetch.is_none()) else { return Ok(false) };
+    let is_unsteady = |expr: &Expr| Ok(expr.is_volatile_node() || matches!(expr, Expr::ScalarSubquery(_)));
+    let has_unsteady = |node: &LogicalPlan| {
+        node.expressions().iter().try_fold(false, |found, expr| Ok(found || expr.exists(is_unsteady)?))
+    };
+    Ok(source_as_provider(&scan.source)?.is::<IcebergProvider>() && !rows.exists(has_unsteady)?)
+}
+
+/// The rows of `together`, from a grouping for each set. Only the last has the `plain` aggregates and their id.
+fn set_by_set(
+    together: &LogicalPlanBuilder,
+    rows: &LogicalPlanBuilder,
+    sets: &[Vec<Expr>],
+    plain: &[Expr],
+    plain_id: &ScalarValue,
+) -> Result<LogicalPlanBuilder> {
+    let one = |(place, set): (usize, &Vec<Expr>)| {
+        let own_plain = if place + 1 == sets.len() { plain } else { &[] };
+        let grouped = rows.clone().aggregate(set.clone(), own_plain.to_vec())?;
+        let columns = together.schema().fields().iter().map(|field| {
+            Ok(match field.name().as_str() {
+                name if grouped.schema().has_column_with_unqualified_name(name) => Column::from_name(name).into(),
+                name @ Aggregate::INTERNAL_GROUPING_ID if !own_plain.is_empty() => lit(plain_id.clone()).alias(name),
+                name => lit(ScalarValue::try_from(field.data_type())?).alias(name),
+            })
+        });
+        let columns = columns.collect::<Result<Vec<Expr>>>()?;
+        Ok(grouped.project(columns)?.build()?.into())
+    };
+    let groupings = sets.iter().enumerate().map(one).collect::<Result<_>>()?;
+    Ok(LogicalPlan::Union(Union::try_new_with_loose_types(groupings)?).into())
 }

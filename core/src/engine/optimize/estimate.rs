@@ -15,8 +15,10 @@ use crate::iceberg::IcebergProvider;
 /// The share of rows that pass a test about which nothing is known.
 const UNKNOWN_SHARE: f64 = 0.25;
 const PATTERN_SHARE: f64 = 0.1;
-/// Text that is compared for equality or grouped by tends to be a category.
+/// Text that is compared for equality tends to be a category.
 const TEXT_VALUES: f64 = 25.0;
+/// Text that is grouped by tends to repeat at least this often.
+const TEXT_REPEATS: f64 = 10.0;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Values {
@@ -194,12 +196,11 @@ impl Estimator {
                 input.rows,
             ),
             (LogicalPlan::Aggregate(aggregate), [input]) => {
-                let groups = aggregate
-                    .group_expr
-                    .iter()
-                    .map(|key| input.values(key).domain.max(1.0))
-                    .product::<f64>()
-                    .min(input.rows);
+                let values = |key| match input.values(key) {
+                    text if text.is_text => (text.domain / TEXT_REPEATS).max(1.0),
+                    other => other.domain.max(1.0),
+                };
+                let groups = aggregate.group_expr.iter().map(values).product::<f64>().min(input.rows);
                 input.renamed(&aggregate.schema, &aggregate.group_expr, groups)
             }
             (LogicalPlan::Limit(limit), [input]) if let Ok(FetchType::Literal(Some(rows))) = limit.get_fetch_type() => {

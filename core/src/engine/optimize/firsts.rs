@@ -4,20 +4,17 @@ use arrow::compute::SortOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Aggregate, AggregateUDF, Expr, ExprSchemable, LogicalPlan};
 
+use super::parts::keeping_names;
 use crate::engine::functions::FirstBy;
 
 pub(super) fn by_rank(plan: LogicalPlan) -> Result<LogicalPlan> {
     let rewrite = |node: LogicalPlan| {
         let LogicalPlan::Aggregate(grouping) = &node else { return Ok(Transformed::no(node)) };
-        let (grouping, names) = (grouping.clone(), NamePreserver::new(&node));
+        let grouping = grouping.clone();
         let replaced = |part: Expr| Ok(ranked(&part, &grouping).map_or(Transformed::no(part), Transformed::yes));
-        node.map_expressions(|expr| {
-            let name = names.save(&expr);
-            Ok(expr.transform_up(replaced)?.update_data(|expr| name.restore(expr)))
-        })
+        keeping_names(node, |expr| expr.transform_up(replaced))
     };
     Ok(plan.transform_up_with_subqueries(rewrite)?.data)
 }

@@ -9,6 +9,7 @@ mod input_order;
 mod join_order;
 mod not_in;
 mod ordered_lists;
+mod parts;
 mod small_distincts;
 mod subqueries;
 
@@ -17,8 +18,6 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::optimizer::Optimizer;
-use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::physical_plan::ExecutionPlan;
 
 use estimate::Estimator;
@@ -42,15 +41,13 @@ pub(super) async fn physical_plan_with(
     // Without a size for every input, DataFusion's own choice of build sides stands.
     if let Some(estimator) = Estimator::for_joins_in(&plan).await? {
         let reordered = join_order::reorder(plan.clone(), &estimator);
-        let trimmed = reordered.and_then(|plan| {
-            Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]).optimize(plan, &state, |_, _| {})
-        });
+        let trimmed = reordered.and_then(|plan| parts::without_spare_columns(plan, &state));
         // Names that were apart in the written order can clash in another.
         if let Ok(better) = trimmed {
             plan = better;
             state.config_mut().options_mut().optimizer.join_reordering = false;
         }
     }
-    let plan = adapt(distincts::regroup(plan)?, &state)?;
+    let plan = adapt(distincts::regroup(plan, &state)?, &state)?;
     input_order::keep(filter_routes::drop_strays(state.query_planner().create_physical_plan(&plan, &state).await?)?)
 }

@@ -6,9 +6,9 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Aggregate, AggregateUDF, Expr, ExprSchemable, LogicalPlan};
 
+use super::parts::{keeping_names, only_scan};
 use crate::engine::functions::DistinctCount;
 use crate::iceberg::IcebergProvider;
 
@@ -67,11 +67,7 @@ fn with_counts(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         }
         other => Ok(Transformed::no(other)),
     };
-    let names = NamePreserver::new(&node);
-    node.map_expressions(|expr| {
-        let name = names.save(&expr);
-        Ok(expr.transform_up(replaced)?.update_data(|expr| name.restore(expr)))
-    })
+    keeping_names(node, |expr| expr.transform_up(replaced))
 }
 
 async fn fits(state: &SessionState, grouping: &Aggregate) -> Result<bool> {
@@ -87,11 +83,8 @@ async fn fits(state: &SessionState, grouping: &Aggregate) -> Result<bool> {
         && rows_at_most(state, &grouping.input).await?.is_some_and(|rows| rows <= max_rows))
 }
 
-async fn rows_at_most(state: &SessionState, mut plan: &LogicalPlan) -> Result<Option<u64>> {
-    while let LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) = plan {
-        plan = plan.inputs()[0];
-    }
-    let LogicalPlan::TableScan(scan) = plan else { return Ok(None) };
+async fn rows_at_most(state: &SessionState, plan: &LogicalPlan) -> Result<Option<u64>> {
+    let Some(scan) = only_scan(plan) else { return Ok(None) };
     match source_as_provider(&scan.source)?.downcast_ref::<IcebergProvider>() {
         Some(table) => Ok(table.rows_at_most(state, &scan.filters).await?),
         None => Ok(None),

@@ -84,12 +84,15 @@ pub(super) fn unpack_batch(
 #[inline]
 pub(super) fn mask_of<T: Copy>(values: &[T], passes: impl Fn(T) -> bool) -> BooleanBuffer {
     const GATHER_LOW_BITS: u64 = 0x0102_0408_1020_4080;
-    let mut bytes = Vec::with_capacity(values.len() + 8);
-    bytes.extend(values.iter().map(|value| u8::from(passes(*value))));
-    bytes.extend([0; 7]);
-    let bits =
-        bytes.as_chunks().0.iter().map(|eight| (u64::from_le_bytes(*eight).wrapping_mul(GATHER_LOW_BITS) >> 56) as u8);
-    BooleanBuffer::new(Vec::from_iter(bits).into(), 0, values.len())
+    let packed = |bytes: [u8; 64]| -> [u8; 8] {
+        let eights = bytes.as_chunks().0;
+        std::array::from_fn(|at| (u64::from_le_bytes(eights[at]).wrapping_mul(GATHER_LOW_BITS) >> 56) as u8)
+    };
+    let (whole, rest) = values.as_chunks::<64>();
+    let mut bits = Vec::with_capacity(whole.len() + 1);
+    bits.extend(whole.iter().map(|some| packed(std::array::from_fn(|at| u8::from(passes(some[at]))))));
+    bits.push(packed(std::array::from_fn(|at| u8::from(rest.get(at).is_some_and(|value| passes(*value))))));
+    BooleanBuffer::new(bits.into_flattened().into(), 0, values.len())
 }
 
 #[cfg(test)]
