@@ -1,5 +1,6 @@
 """The disk cache saves requests to a real SeaweedFS, and never changes an answer."""
 
+import json
 import random
 import threading
 import uuid
@@ -10,9 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from support import oracles
-from support.fronts import Front
+from support.fronts import Front, refuse
 from support.seaweedfs import BUCKET, KEYS
-from support.signing import send
+from support.signing import Reply, send
+from support.writes import faulty_connection
 
 ROWS = 20_000
 
@@ -37,6 +39,11 @@ def storage(lake, server):
         lake.use_keys(KEYS)
         lake.connect("weed", kind="seaweedfs", uri=server.catalog, warehouse=f"s3://{BUCKET}", s3_endpoint=front.url)
         yield front
+
+
+class TextFront(Front):
+    def handle(self, request):
+        return Reply(200, b"x\n1\n", {"Content-Length": "4"})
 
 
 class Events:
@@ -178,3 +185,47 @@ def test_a_recreated_table_shows_its_new_rows_even_from_files_of_the_same_name_a
         assert lake.column(f"FROM weed.{namespace}.t") == [number]
         catalog.drop_table((namespace, "t"))
     assert len(files) == 1
+
+
+@pytest.mark.parametrize("is_offered", [True, False])
+def test_each_change_shows_in_the_next_statement_of_a_process(lake, server, catalog, namespace, is_offered):
+    """SeaweedFS is asked by GetTable whether a table with much metadata has changed."""
+
+    def create(number):
+        rows = pa.table({"n": [number]})
+        catalog.create_table(name, rows.schema, properties={"padding": "x" * 20_000}).append(rows)
+
+    def append():
+        catalog.load_table(name).append(pa.table({"n": [2]}))
+
+    def rename():
+        catalog.load_table(name).update_schema().rename_column("n", "m").commit()
+
+    def recreate():
+        catalog.drop_table(name)
+        create(7)
+
+    def before(request):
+        """Each statement on the table is followed by one on a file, which makes the next change."""
+        if request.path.endswith(".csv") and request.path not in seen:
+            seen.add(request.path)
+            changes.pop(0)()
+        return refuse(403, "planted") if request.path == "/get-table" and not is_offered else None
+
+    name, seen = (namespace, "t"), set()
+    changes = [lambda: None, append, lambda: None, rename, recreate, lambda: catalog.drop_table(name)]
+    catalog.create_namespace(namespace)
+    create(1)
+    read = f"FROM c.{namespace}.t ORDER BY 1"
+    with faulty_connection(lake, server, "c") as faults, TextFront(server) as files:
+        faults.storage.intercept = files.intercept = before
+        script = "".join(f"{read}; FROM url('{files.url}/{step}.csv');" for step in range(len(changes)))
+        lake.use_keys(KEYS)
+        done = lake.attempt("query", "--format", "json", script + read)
+    one, two = [{"n": 1}], [{"n": 1}, {"n": 2}]
+    expected = [one, one, two, two, [{"m": 1}, {"m": 2}], [{"n": 7}]]
+    assert [json.loads(line) for line in done.stdout.splitlines()[::2]] == expected
+    assert "does not exist" in done.stderr
+    checks = sum(request.path == "/get-table" for request in faults.storage.requests)
+    loads = sum(request.path.endswith("/tables/t") for request in faults.catalog.requests)
+    assert (checks, loads) == ((6, 6) if is_offered else (1, 8))

@@ -16,7 +16,7 @@ use tokio::sync::OnceCell;
 use super::auth::Authenticator;
 use crate::config::{Auth, Connection, ConnectionKind};
 use crate::error::{Error, ErrorKind, Result, root_cause};
-use crate::runtime;
+use crate::runtime::{self, Meter};
 use crate::secret::Vault;
 use crate::storage::http::{advice, client_for};
 use crate::storage::{StoreSettings, aws};
@@ -242,6 +242,24 @@ impl RestClient {
 
     pub(super) async fn send(self: &Arc<Self>, method: Method, url: String, body: Bytes) -> Result<Bytes> {
         self.exchange(method == Method::GET, method, url, body).await
+    }
+
+    /// One GET that can be done without, so it is neither repeated nor signed in for anew.
+    ///
+    /// `None` if it is on another host than the catalog, which may have other data.
+    pub(super) async fn try_on_own_host(self: &Arc<Self>, url: String, meter: &Meter) -> Result<Option<Bytes>> {
+        if !is_same_host(&self.uri().await?, &url) {
+            return Ok(None);
+        }
+        meter.requests.add(1);
+        let this = Arc::clone(self);
+        let reply = runtime::spawn(runtime::io(), async move {
+            let request = this.signed(&Method::GET, &url, Bytes::new()).await?;
+            Reply::receive(request).await.map_err(|error| unreachable(&url, &error))
+        });
+        let reply = reply.await?;
+        meter.bytes_fetched.add(reply.body.len() as u64);
+        if reply.status.is_success() { Ok(Some(reply.body)) } else { Err(self.refusal(&reply)) }
     }
 
     /// A POST that changes nothing.

@@ -8,6 +8,7 @@ mod rest;
 mod rules;
 mod table_access;
 mod turns;
+mod unchanged;
 
 use std::fmt;
 use std::sync::Arc;
@@ -86,6 +87,11 @@ pub(crate) trait Catalog: fmt::Debug + Send + Sync {
     }
 
     async fn load_table(&self, table: &TableId, meter: &Meter) -> Result<Option<LoadedTable>>;
+
+    /// The same, where `last` can be given back if the table has not changed.
+    async fn reload_table(&self, table: &TableId, _last: &LoadedTable, meter: &Meter) -> Result<Option<LoadedTable>> {
+        self.load_table(table, meter).await
+    }
 
     /// The view's metadata.
     async fn load_view(&self, _view: &TableId) -> Result<Option<serde_json::Value>> {

@@ -14,6 +14,7 @@ use serde_json::Value;
 use super::client::{RestClient, escape, parse_reply};
 use super::table_access::LoadAnswer;
 use super::turns::Turns;
+use super::unchanged::UnchangedCheck;
 use super::{Catalog, LoadedTable, Rules, TableId};
 use crate::config::{ConnectionKind, Home};
 use crate::error::{Error, ErrorKind, Result};
@@ -28,6 +29,7 @@ pub(crate) struct RestCatalog {
     client: Arc<RestClient>,
     /// For every kind of connection, since a plain REST one may lead to SeaweedFS too.
     turns: Turns,
+    unchanged: UnchangedCheck,
 }
 
 /// One page of any listing. Go servers send `null` for an empty list.
@@ -41,7 +43,7 @@ struct Page {
 
 impl RestCatalog {
     pub fn new(client: Arc<RestClient>, home: &Home) -> Self {
-        Self { client, turns: Turns::in_home(home) }
+        Self { client, turns: Turns::in_home(home), unchanged: UnchangedCheck::default() }
     }
 
     fn owns_files(&self) -> bool {
@@ -203,6 +205,13 @@ impl Catalog for RestCatalog {
         };
         meter.bytes_fetched.add(body.len() as u64);
         self.loaded(table, &body).await.map(Some)
+    }
+
+    async fn reload_table(&self, table: &TableId, last: &LoadedTable, meter: &Meter) -> Result<Option<LoadedTable>> {
+        if self.unchanged.passes(&self.client, table, last, meter).await {
+            return Ok(Some(last.clone()));
+        }
+        self.load_table(table, meter).await
     }
 
     async fn load_view(&self, view: &TableId) -> Result<Option<Value>> {

@@ -43,11 +43,16 @@ pub(super) struct Guess {
 
 impl Planner {
     pub(super) async fn load_or_guess(&self, attached: &Attached, name: &TableName) -> Result<Option<LoadedTable>> {
+        let known = self.engine.recent_tables.0.lock().get(name).cloned();
+        let last = known.filter(|(known, _)| Arc::ptr_eq(&known.catalog, &attached.catalog)).map(|(_, last)| last);
         let (engine, meter, asked) =
-            (Arc::clone(&self.engine), Arc::clone(&self.meter), (attached.clone(), name.clone()));
+            (Arc::clone(&self.engine), Arc::clone(&self.meter), (attached.clone(), name.clone(), last.clone()));
         let load = async move {
-            let (attached, name) = asked;
-            let loaded = attached.catalog.load_table(&name.id, &meter).await;
+            let (attached, name, last) = asked;
+            let loaded = match &last {
+                Some(last) => attached.catalog.reload_table(&name.id, last, &meter).await,
+                None => attached.catalog.load_table(&name.id, &meter).await,
+            };
             let mut recent = engine.recent_tables.0.lock();
             match &loaded {
                 Ok(Some(table)) if attached.name != LOCAL && table.metadata.len() <= MAX_METADATA_BYTES => {
@@ -57,8 +62,7 @@ impl Planner {
             };
             loaded
         };
-        let known = self.engine.recent_tables.0.lock().get(name).cloned();
-        if let Some((_, last)) = known.filter(|(known, _)| Arc::ptr_eq(&known.catalog, &attached.catalog))
+        if let Some(last) = last
             && !self.runs_once.load(std::sync::atomic::Ordering::Relaxed)
             && let Some(guesses) = self.guesses.lock().as_mut()
         {
