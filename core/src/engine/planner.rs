@@ -261,6 +261,7 @@ impl Planner {
             self.register(reference, provider)
         })?;
         with_hidden.iter().for_each(|(table, hidden)| relations::hide_from_wildcards(query, table, hidden));
+        relations::qualify_wildcards(query);
         Ok(known_names)
     }
 

@@ -253,14 +253,7 @@ impl VisitorMut for Definitions {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
-        use TableFactor::*;
-        if let Table { alias: Some(alias), .. }
-        | Derived { alias: Some(alias), .. }
-        | UNNEST { alias: Some(alias), .. }
-        | NestedJoin { alias: Some(alias), .. } = factor
-        {
-            self.add(alias);
-        }
+        super::relations::alias_of(factor).into_iter().for_each(|alias| self.add(alias));
         ControlFlow::Continue(())
     }
 }

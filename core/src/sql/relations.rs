@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use super::ast::{
-    ExcludeSelectItem, Ident, ObjectName, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, Spanned,
-    TableFactor, VisitMut, VisitorMut,
+    ExcludeSelectItem, Ident, ObjectName, ObjectNamePart, Query, Select, SelectItem, SelectItemQualifiedWildcardKind,
+    Spanned, TableAlias, TableFactor, TableWithJoins, VisitMut, VisitorMut,
 };
 use super::{Name, finished, flow, names, unsupported};
 use crate::error::{Error, Result};
@@ -35,7 +35,7 @@ pub(crate) fn rename_connection(factor: &mut TableFactor, from: &str, to: &str) 
         && name.0.len() > 2
         && name.0[0].as_ident().is_some_and(|first| first.value == from)
     {
-        name.0[0] = super::ast::ObjectNamePart::Identifier(Ident::with_quote('"', to));
+        name.0[0] = ObjectNamePart::Identifier(Ident::with_quote('"', to));
     }
 }
 
@@ -87,6 +87,61 @@ impl<F: FnMut(&mut TableFactor) -> Result<()>> VisitorMut for Tables<F> {
     }
 }
 
+/// Writes out the table's name in `t.*`. DataFusion takes part of a name before a column, but not before a star.
+pub(crate) fn qualify_wildcards(query: &mut Query) {
+    fn gather<'a>(from: &'a TableWithJoins, found: &mut Vec<&'a ObjectName>) {
+        for factor in factors(from) {
+            match factor {
+                TableFactor::Table { name, alias: None, args: None, .. } => found.push(name),
+                TableFactor::NestedJoin { table_with_joins, alias: None } => gather(table_with_joins, found),
+                _ => {}
+            }
+        }
+    }
+    fn ends_with(whole: &ObjectName, typed: &ObjectName) -> bool {
+        let is_meant = |(whole, typed): (&ObjectNamePart, &ObjectNamePart)| {
+            whole
+                .as_ident()
+                .zip(typed.as_ident())
+                .is_some_and(|(whole, typed)| names::matching(typed, &[&whole.value]).is_some())
+        };
+        typed.0.len() <= whole.0.len() && whole.0.iter().rev().zip(typed.0.iter().rev()).all(is_meant)
+    }
+    struct Qualifier;
+
+    impl VisitorMut for Qualifier {
+        type Break = ();
+
+        fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+            let mut tables = Vec::new();
+            select.from.iter().for_each(|from| gather(from, &mut tables));
+            let aliases = Vec::from_iter(select.from.iter().flat_map(factors).filter_map(alias_of));
+            for item in &mut select.projection {
+                if let SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(typed), _) = item
+                    && !aliases.iter().any(|alias| ends_with(&alias.name.clone().into(), typed))
+                    && let [only] = Vec::from_iter(tables.iter().filter(|table| ends_with(table, typed)))[..]
+                {
+                    typed.clone_from(only);
+                }
+            }
+            ControlFlow::Continue(())
+        }
+    }
+    let _ = query.visit(&mut Qualifier);
+}
+
+fn factors(from: &TableWithJoins) -> impl Iterator<Item = &TableFactor> {
+    std::iter::once(&from.relation).chain(from.joins.iter().map(|join| &join.relation))
+}
+
+pub(super) fn alias_of(factor: &TableFactor) -> Option<&TableAlias> {
+    use TableFactor::*;
+    match factor {
+        Table { alias, .. } | Derived { alias, .. } | UNNEST { alias, .. } | NestedJoin { alias, .. } => alias.as_ref(),
+        _ => None,
+    }
+}
+
 /// Leaves `hidden` out of each `*` that takes the columns of the table with this name.
 pub(crate) fn hide_from_wildcards(query: &mut Query, table: &str, hidden: &[String]) {
     struct Hider<'a>(&'a str, &'a [String]);
@@ -95,11 +150,7 @@ pub(crate) fn hide_from_wildcards(query: &mut Query, table: &str, hidden: &[Stri
         type Break = ();
 
         fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
-            let mut factors = select
-                .from
-                .iter()
-                .flat_map(|from| std::iter::once(&from.relation).chain(from.joins.iter().map(|join| &join.relation)));
-            let alias = factors.find_map(|factor| match factor {
+            let alias = select.from.iter().flat_map(factors).find_map(|factor| match factor {
                 TableFactor::Table { name, alias: Some(alias), .. }
                     if name.0[0].as_ident().is_some_and(|name| name.value == self.0) =>
                 {
