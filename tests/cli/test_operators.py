@@ -76,6 +76,15 @@ DAYS = [
         sum(date_diff(['month', 'Days', 'quarter', 'hour', 'year'][few], day, day + many::int)) FROM t""",
     "SELECT year(b.day), count(*) FROM t a LEFT JOIN t b ON a.many = b.id GROUP BY 1",
 ]
+TEXTS = [
+    "SELECT regexp_extract(tag, 'label (.)', 1) AS a, upper(tag) AS b, lower(tag), count(*) FROM t GROUP BY ALL",
+    "SELECT CASE WHEN tag LIKE '%3' THEN 'x' WHEN tag IS NULL THEN 'y' ELSE md5(tag) END, count(*) FROM t GROUP BY 1",
+    "SELECT id, string_split(tag, ' ')[3:4], replace(label, '1', ''), coalesce(reverse(tag), '') FROM t WHERE few = 1",
+    "SELECT sum(100 // (split_part(tag, ' ', 4)::int - 3)), max(upper(label)) FROM t WHERE id % 7 <> 3",
+    "SELECT max(CASE WHEN id % 7 <> 3 THEN 100 // (split_part(tag, ' ', 4)::int - 3) END) FROM t",
+    "SELECT few, array_agg(DISTINCT upper(tag) ORDER BY upper(tag)), count(DISTINCT lower(tag)) FROM t GROUP BY few",
+    "SELECT upper(b.tag), count(*) FROM t a LEFT JOIN t b ON a.many = b.id AND lower(a.tag) < upper(b.tag) GROUP BY 1",
+]
 LISTS = [
     "SELECT few, array_agg(sparse ORDER BY tag DESC NULLS FIRST, many, id), count(*) FROM t GROUP BY few",
     "SELECT id // 5 AS k, string_agg(tag, ', ' ORDER BY id DESC) FILTER (WHERE few < 4) FROM t GROUP BY 1",
@@ -133,6 +142,25 @@ FRAMES = [
         ("PARTITION BY tag ORDER BY id ROWS 3 PRECEDING", ", sum(id) FILTER (WHERE few = 1) OVER w AS g"),
     ]
 ]
+SPANS = [
+    f"""FROM (SELECT id, sum(sparse) OVER w AS a, count(tag) OVER w AS b, avg(few / 2) OVER w AS c, max(tag) OVER w AS d,
+        min(sparse / 4) OVER w AS e, max(many) OVER w AS f FROM t WINDOW w AS ({window})) WHERE id % 20 = 0"""
+    for window in (
+        "PARTITION BY day",
+        "PARTITION BY many ORDER BY few",
+        "PARTITION BY tag ORDER BY sparse DESC RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING",
+        "PARTITION BY day ORDER BY id ROWS BETWEEN 2 PRECEDING AND 3 FOLLOWING",
+        "PARTITION BY day ORDER BY id DESC ROWS BETWEEN 9 PRECEDING AND 4 PRECEDING",
+        "PARTITION BY day ORDER BY id ROWS BETWEEN 2 FOLLOWING AND 70 FOLLOWING",
+        "PARTITION BY many ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING",
+        "ORDER BY many, id ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING",
+        "ORDER BY many RANGE BETWEEN 3 PRECEDING AND 1 FOLLOWING",
+        "PARTITION BY day ORDER BY sparse DESC NULLS FIRST RANGE BETWEEN 1 FOLLOWING AND 4 FOLLOWING",
+        "PARTITION BY day ORDER BY sparse RANGE BETWEEN 5 PRECEDING AND 2 PRECEDING",
+        "PARTITION BY few, tag ORDER BY day RANGE BETWEEN INTERVAL 30 DAY PRECEDING AND CURRENT ROW",
+        "PARTITION BY few, tag ORDER BY day DESC RANGE BETWEEN CURRENT ROW AND INTERVAL 1 MONTH FOLLOWING",
+    )
+]
 # A column is packed once it has been read, so each runs twice.
 FILTERS = 2 * [
     f"SELECT count(*), sum(id) FROM t WHERE {test}"
@@ -148,6 +176,8 @@ KINDS = {
     "firsts": FIRSTS,
     "lists": LISTS,
     "rollups": ROLLUPS,
+    "texts": TEXTS,
+    "spans": SPANS,
     "frames": FRAMES,
 }
 
@@ -174,7 +204,7 @@ def test_answers_are_duckdbs(lake, table, kind):
 
 
 def test_plans_take_the_faster_way(lake, table):
-    ways = {"count_distinct(": DISTINCTS, "by_day(": DAYS, "sorted(": LISTS, "first_by(": FIRSTS}
+    ways = {"count_distinct(": DISTINCTS, "by_day(": DAYS, "by_text(": TEXTS, "sorted(": LISTS, "first_by(": FIRSTS}
     for function, queries in ways.items():
         assert [sql for sql in queries if function not in plan(lake, sql)] == []
     assert [sql for sql in SEVERAL_READS + ONE_READ if "UnionExec" in plan(lake, sql)] == SEVERAL_READS

@@ -17,5 +17,5 @@ pub(crate) use read::avro::AvroFile;
 pub(crate) use read::parquet;
 #[cfg(feature = "cluster")]
 pub(crate) use scan::SentTable;
-pub(crate) use scan::{IcebergProvider, ScanExec, exact_pushdown};
+pub(crate) use scan::{IcebergProvider, ScanExec, distinct_rows, exact_pushdown};
 pub(crate) use table::{AsOf, Table};

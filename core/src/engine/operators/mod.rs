@@ -4,6 +4,7 @@
 
 mod aggregate;
 mod clustered;
+mod frames;
 mod hashed_groups;
 mod join;
 mod paced;
@@ -20,6 +21,7 @@ mod sort_keys;
 mod spill;
 mod text_groups;
 mod top;
+mod totals;
 mod window;
 
 use std::fmt;

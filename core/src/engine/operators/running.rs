@@ -2,12 +2,10 @@
 //!
 //! DataFusion cuts new arrays for each row's frame.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, RecordBatch};
+use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::compute::{concat, partition};
-use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::PhysicalExpr;
@@ -18,19 +16,17 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::peers::Peers;
 use super::ranks::Ranks;
+use super::totals::{self, Evaluator, Frames};
 use super::window::{Function, unfiltered_aggregate};
 use super::{Plan, Rows, Work, rows};
-use crate::engine::functions::{Moving, overflow, within_precision};
 use crate::error::Result;
 
 /// A frame is held outside the memory budget.
 const MAX_PRECEDING: u64 = 1 << 16;
 
-/// From a batch's arguments, and whether each of its rows starts a partition, to their results.
-type Evaluator = Box<dyn FnMut(&ArrayRef, &[bool]) -> Result<ArrayRef> + Send>;
-
 enum Way {
-    Total(Evaluator),
+    /// With the rows of a frame, unless it starts with its partition.
+    Total(Evaluator, Option<usize>),
     Ranks(Ranks),
 }
 
@@ -40,7 +36,7 @@ impl Running {
     /// `None` unless all of the operator's functions are of this kind.
     pub fn of(plan: &Plan) -> Option<Self> {
         let stock = plan.downcast_ref::<BoundedWindowAggExec>()?;
-        let way = |function| Ranks::of(function).map(Way::Ranks).or_else(|| evaluator(function).map(Way::Total));
+        let way = |function| Ranks::of(function).map(Way::Ranks).or_else(|| running_total(function));
         let functions = stock.window_expr().iter().map(|function| Some((Arc::clone(function), way(function)?)));
         (stock.input_order_mode == InputOrderMode::Sorted).then_some(Self(functions.collect::<Option<_>>()?))
     }
@@ -48,7 +44,7 @@ impl Running {
     pub fn evaluated(self, input: Rows, stock: &Plan, work: Work) -> Rows {
         let (Self(mut functions), schema) = (self, stock.schema());
         let shares_results = |(function, way): &(Function, Way)| {
-            matches!(way, Way::Total(_)) && function.get_window_frame().units == WindowFrameUnits::Range
+            matches!(way, Way::Total(..)) && function.get_window_frame().units == WindowFrameUnits::Range
         };
         let sharing = functions.iter().zip(input.schema().fields().len()..).filter(|(one, _)| shares_results(one));
         let shared = Vec::from_iter(sharing.map(|(_, column)| column));
@@ -67,7 +63,10 @@ impl Running {
             let starts_tie = ties.as_mut().map(|ties| ties.starts(&batch)).transpose()?.unwrap_or_default();
             for (function, way) in &mut functions {
                 columns.push(match way {
-                    Way::Total(evaluate) => evaluate(&function.evaluate_args(&batch)?[0], &starts)?,
+                    Way::Total(evaluate, width) => evaluate(
+                        &function.evaluate_args(&batch)?[0],
+                        Frames::Trailing { width: *width, starts: &starts },
+                    )?,
                     Way::Ranks(ranks) => ranks.next(&starts, &starts_tie),
                 });
             }
@@ -111,7 +110,7 @@ impl Changes {
     }
 }
 
-fn evaluator(function: &Function) -> Option<Evaluator> {
+fn running_total(function: &Function) -> Option<Way> {
     let (aggregate, frame) = (unfiltered_aggregate(function)?, function.get_window_frame());
     let width = match (frame.units, &frame.start_bound) {
         _ if frame.end_bound != WindowFrameBound::CurrentRow => return None,
@@ -121,123 +120,5 @@ fn evaluator(function: &Function) -> Option<Evaluator> {
         }
         _ => return None,
     };
-    if aggregate.is_distinct() || aggregate.expressions().len() != 1 {
-        return None;
-    }
-    let (mut reals, mut wholes) = (Frame::<Moving>::new(width), Frame::<Whole>::new(width));
-    Some(match (aggregate.fun().name(), aggregate.field().data_type().clone()) {
-        (name @ ("sum" | "avg"), DataType::Float64) => {
-            let is_mean = name == "avg";
-            Box::new(move |values, starts| {
-                let values = values.as_primitive::<Float64Type>().iter();
-                Ok(Arc::new(Float64Array::from(reals.each(values, starts, |total| Ok(total.result(is_mean)))?)))
-            })
-        }
-        ("count", _) => Box::new(move |values, starts| {
-            let nulls = values.logical_nulls();
-            let zeros =
-                (0..values.len()).map(|row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then_some(0));
-            Ok(Arc::new(Int64Array::from(wholes.each(zeros, starts, |total| Ok(total.terms))?)))
-        }),
-        ("sum", DataType::Int64) => Box::new(move |values, starts| {
-            let values = values.as_primitive::<Int64Type>().iter().map(|value| value.map(i128::from));
-            Ok(Arc::new(Int64Array::from(wholes.each(values, starts, Whole::sum::<i64>)?)))
-        }),
-        ("sum", result @ DataType::Decimal128(..)) => Box::new(move |values, starts| {
-            let sums = wholes.each(values.as_primitive::<Decimal128Type>().iter(), starts, Whole::sum::<i128>)?;
-            Ok(within_precision(Arc::new(Decimal128Array::from(sums).with_data_type(result.clone())))?)
-        }),
-        _ => return None,
-    })
-}
-
-trait Total: Default {
-    type Term: Copy;
-
-    fn enter(&mut self, term: Self::Term, will_leave: bool);
-
-    /// `term` is the oldest that it has.
-    fn leave(&mut self, term: Self::Term);
-}
-
-impl Total for Moving {
-    type Term = f64;
-
-    fn enter(&mut self, term: f64, will_leave: bool) {
-        self.add(term, will_leave);
-    }
-
-    fn leave(&mut self, _: f64) {
-        self.drop_oldest();
-    }
-}
-
-#[derive(Default)]
-struct Whole {
-    sum: i128,
-    terms: i64,
-    has_overflowed: bool,
-}
-
-impl Whole {
-    fn sum<T: TryFrom<i128>>(&self) -> Result<Option<T>> {
-        let sum = T::try_from(self.sum).ok().filter(|_| !self.has_overflowed).ok_or_else(|| overflow("sum"))?;
-        Ok((self.terms > 0).then_some(sum))
-    }
-
-    fn change(&mut self, (sum, has_overflowed): (i128, bool), terms: i64) {
-        *self = Self { sum, terms: self.terms + terms, has_overflowed: self.has_overflowed | has_overflowed };
-    }
-}
-
-impl Total for Whole {
-    type Term = i128;
-
-    fn enter(&mut self, term: i128, _: bool) {
-        self.change(self.sum.overflowing_add(term), 1);
-    }
-
-    fn leave(&mut self, term: i128) {
-        self.change(self.sum.overflowing_sub(term), -1);
-    }
-}
-
-struct Frame<T: Total> {
-    /// `None` if no row leaves it before its partition ends.
-    width: Option<usize>,
-    terms: VecDeque<Option<T::Term>>,
-    total: T,
-}
-
-impl<T: Total> Frame<T> {
-    fn new(width: Option<usize>) -> Self {
-        Self { width, terms: VecDeque::new(), total: T::default() }
-    }
-
-    /// Moves on by each of `terms`.
-    fn each<R>(
-        &mut self,
-        terms: impl Iterator<Item = Option<T::Term>>,
-        starts: &[bool],
-        result: impl Fn(&T) -> Result<R>,
-    ) -> Result<Vec<R>> {
-        let mut results = Vec::with_capacity(starts.len());
-        for (term, starts_partition) in terms.zip(starts) {
-            if *starts_partition {
-                self.terms.clear();
-                self.total = T::default();
-            }
-            if let Some(width) = self.width {
-                if self.terms.len() == width
-                    && let Some(Some(oldest)) = self.terms.pop_front()
-                {
-                    self.total.leave(oldest);
-                }
-                self.terms.push_back(term);
-            }
-            term.into_iter().for_each(|term| self.total.enter(term, self.width.is_some()));
-            results.push(result(&self.total)?);
-        }
-        Ok(results)
-    }
+    Some(Way::Total(totals::evaluator(aggregate)?, width))
 }

@@ -9,6 +9,7 @@ use arrow::compute::{SortOptions, concat, concat_batches, partition, take};
 use arrow::datatypes::SchemaRef;
 use arrow::row::{OwnedRow, RowConverter, SortField};
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::WindowFrameBound;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
@@ -22,7 +23,7 @@ use futures::TryStreamExt;
 use super::ranks::Ranks;
 use super::replay::Replay;
 use super::spill::Pile;
-use super::{Plan, Rows, Work, in_batches, rows};
+use super::{Plan, Rows, Work, frames, in_batches, rows};
 use crate::error::{Error, Result};
 use crate::runtime::batch_bytes;
 
@@ -35,7 +36,10 @@ const BYTES_PER_RESULT: usize = 72;
 pub(super) fn functions_of(plan: &Plan) -> Option<Vec<Function>> {
     match plan.downcast_ref::<BoundedWindowAggExec>() {
         Some(bounded) => Some(bounded.window_expr().to_vec()).filter(|functions| {
-            bounded.input_order_mode == InputOrderMode::Sorted && !functions[0].partition_by().is_empty()
+            // Rows that have been through a sort can no longer give an early answer.
+            let is_after_sort = plan.exists(|step| Ok(step.name().starts_with("SortExec"))).unwrap_or(false);
+            bounded.input_order_mode == InputOrderMode::Sorted
+                && (is_after_sort || !functions[0].partition_by().is_empty())
         }),
         None => Some(plan.downcast_ref::<WindowAggExec>()?.window_expr().to_vec()),
     }
@@ -166,7 +170,9 @@ fn in_one_pass(function: &Function, batch: &RecordBatch, partitions: &[Range<usi
     if let Some(ranks) = Ranks::of(function) {
         return ranked(ranks, function, batch, partitions).map(Some);
     }
-    let (Some(udf), frame) = (udf_of(function), function.get_window_frame()) else { return Ok(None) };
+    let (Some(udf), frame) = (udf_of(function), function.get_window_frame()) else {
+        return frames::aggregated(function, batch, partitions);
+    };
     // Nothing but its debug text shows whether it runs backwards or skips NULLs.
     let is_plain = || format!("{udf:?}").ends_with("is_reversed: false, ignore_nulls: false }");
     let holds_first_row =

@@ -1,12 +1,14 @@
 //! What Lakelens adds to DataFusion's optimiser.
 
 mod by_day;
+mod by_text;
 mod distincts;
 mod estimate;
 mod filter_routes;
 mod firsts;
 mod input_order;
 mod join_order;
+mod lookups;
 mod not_in;
 mod ordered_lists;
 mod parts;
@@ -27,7 +29,7 @@ pub(super) async fn physical_plan(state: SessionState, plan: &LogicalPlan) -> Re
     let optimized = small_distincts::optimized(&state, plan).await?.map_or_else(|| state.optimize(plan), Ok)?;
     // These bring in functions that could not be sent to a cluster.
     let for_this_process =
-        |plan, state: &SessionState| by_day::tabulate(ordered_lists::sort_afterwards(firsts::by_rank(plan)?)?, state);
+        |plan, state: &SessionState| lookups::put_in(ordered_lists::sort_afterwards(firsts::by_rank(plan)?)?, state);
     physical_plan_with(state, optimized, for_this_process).await
 }
 

@@ -70,7 +70,7 @@ impl Coded {
 /// The first row of each value, and each row's place among those.
 ///
 /// Values from one Parquet dictionary have equal views, so the text itself need not be hashed.
-fn distinct_rows(texts: &StringViewArray) -> Option<(Vec<u32>, Vec<u16>)> {
+pub(crate) fn distinct_rows(texts: &StringViewArray) -> Option<(Vec<u32>, Vec<u16>)> {
     const TRIAL_VALUES: usize = 920;
     /// No text has this view, since its length would not fit a buffer.
     const NULL_VIEW: u128 = u128::MAX;

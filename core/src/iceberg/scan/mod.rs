@@ -21,6 +21,7 @@ mod unit;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+pub(crate) use coded::distinct_rows;
 use datafusion::physical_expr::PhysicalExpr;
 pub(crate) use exec::ScanExec;
 pub(crate) use provider::{IcebergProvider, exact_pushdown};
