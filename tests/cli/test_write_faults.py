@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pyiceberg.exceptions import NoSuchTableError
 from pyiceberg.types import StringType
@@ -58,6 +59,14 @@ class Subject:
         }[self.operation]
         return sql, self.held, new
 
+    def has_kept_row_groups(self):
+        def chunks(name):
+            table = self.catalog.load_table((self.namespace, name))
+            files = [table.io.new_input(task.file.file_path).open() for task in table.scan().plan_files()]
+            return {pq.read_metadata(file).row_group(0).column(0).total_compressed_size for file in files}
+
+        return chunks(f"{self.name}_source") < chunks(self.name)
+
     def look(self):
         self.held = self.state()
         return self.held
@@ -88,6 +97,7 @@ def count_requests(lake, faults, subject):
     sql, _, new = subject.next()
     lake.run("query", sql)
     assert subject.look() == new
+    assert subject.operation != "copy" or subject.has_kept_row_groups()
     assert subject.operation == "alter" or any(request.endswith(".parquet") for request in faults.seen)
     return len(faults.seen)
 
