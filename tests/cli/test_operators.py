@@ -21,9 +21,11 @@ DISTINCTS = [
     "SELECT n, count(*) FROM (SELECT count(DISTINCT sparse) AS n FROM t GROUP BY id) GROUP BY n",
     "SELECT count(DISTINCT id) FROM t GROUP BY id > 5",
     "SELECT few, count(DISTINCT day::timestamp) FROM t WHERE many % 2 = 7 GROUP BY few",
+    "SELECT count(DISTINCT many), count(*), count(DISTINCT day) FILTER (WHERE few = 2), count(DISTINCT sparse) FROM t",
+    "SELECT count(DISTINCT many) FROM t WHERE many % 2 = 7",
 ]
 OTHER_DISTINCTS = [
-    "SELECT count(DISTINCT many), count(*) FROM t",
+    "SELECT count(DISTINCT many * 1000003), count(*) FROM t",
     "SELECT 1 AS one, count(DISTINCT many) FROM t WHERE few = 3 GROUP BY few",
     "SELECT few, count(DISTINCT many), count(DISTINCT tag) FROM t GROUP BY few",
     "SELECT few, count(DISTINCT sparse), sum(DISTINCT sparse) FROM t GROUP BY few",

@@ -26,7 +26,7 @@ pub(super) struct Values {
     pub domain: f64,
     /// The rows of the table that the column comes from.
     pub table_rows: f64,
-    range: Option<(f64, f64)>,
+    pub range: Option<(f64, f64)>,
     is_text: bool,
 }
 
@@ -154,17 +154,25 @@ fn address(scan: &TableScan) -> usize {
 impl Estimator {
     /// `None` if there is no join, or a table of unknown size.
     pub async fn for_joins_in(plan: &LogicalPlan) -> Result<Option<Self>> {
-        let (mut scans, mut has_join) = (Vec::new(), false);
+        let mut has_join = false;
         plan.apply_with_subqueries(|node| {
             has_join |= matches!(node, LogicalPlan::Join(_));
-            if let LogicalPlan::TableScan(scan) = node {
-                scans.push(scan.clone());
-            }
             Ok(TreeNodeRecursion::Continue)
         })?;
         if !has_join || plan.exists(|node| Ok(matches!(node, LogicalPlan::RecursiveQuery(_))))? {
             return Ok(None);
         }
+        Self::of(plan).await
+    }
+
+    pub async fn of(plan: &LogicalPlan) -> Result<Option<Self>> {
+        let mut scans = Vec::new();
+        plan.apply_with_subqueries(|node| {
+            if let LogicalPlan::TableScan(scan) = node {
+                scans.push(scan.clone());
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
         let statistics = async |scan: &TableScan| -> Result<_> {
             let provider = source_as_provider(&scan.source)?;
             let statistics = match provider.downcast_ref::<IcebergProvider>() {

@@ -8,12 +8,15 @@ use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Aggregate, AggregateUDF, Expr, ExprSchemable, LogicalPlan};
 
+use super::estimate::Estimator;
 use super::parts::{keeping_names, only_scan};
 use crate::engine::functions::DistinctCount;
 use crate::iceberg::IcebergProvider;
 
 /// A list's offsets have 31 bits.
 const MAX_ROWS: usize = 1 << 30;
+/// Values that lie no further apart than this, on average, are kept as bits.
+const MAX_DENSE_STEP: f64 = 16.0;
 
 /// The optimised plan, if it has such counts and all of them fit.
 ///
@@ -45,7 +48,7 @@ fn calls(grouping: &Aggregate) -> impl Iterator<Item = AggregateFunction> {
 }
 
 fn is_of_whole_numbers(grouping: &Aggregate, call: &AggregateFunction) -> bool {
-    let has_plain_keys = !matches!(grouping.group_expr[..], [] | [Expr::GroupingSet(_), ..]);
+    let has_plain_keys = !matches!(grouping.group_expr[..], [Expr::GroupingSet(_), ..]);
     let is_whole = |value: &Expr| value.get_type(grouping.input.schema()).is_ok_and(|own| DistinctCount::takes(&own));
     has_plain_keys && call.params.order_by.is_empty() && matches!(&call.params.args[..], [value] if is_whole(value))
 }
@@ -80,7 +83,17 @@ async fn fits(state: &SessionState, grouping: &Aggregate) -> Result<bool> {
     let room = limit / 2 / state.config().target_partitions();
     let max_rows = (room / DistinctCount::ROW_BYTES / counts.len()).min(MAX_ROWS) as u64;
     Ok(counts.iter().all(|call| is_of_whole_numbers(grouping, call))
-        && rows_at_most(state, &grouping.input).await?.is_some_and(|rows| rows <= max_rows))
+        && rows_at_most(state, &grouping.input).await?.is_some_and(|rows| rows <= max_rows)
+        && (!grouping.group_expr.is_empty() || are_dense(&counts, &grouping.input).await?))
+}
+
+/// With no groups, one core ends up with every value, which is quick only for bits.
+async fn are_dense(counts: &[AggregateFunction], input: &LogicalPlan) -> Result<bool> {
+    let Some(estimate) = Estimator::of(input).await?.map(|estimator| estimator.estimate(input)) else {
+        return Ok(false);
+    };
+    let mut arguments = counts.iter().map(|call| estimate.values(&call.params.args[0]));
+    Ok(arguments.all(|values| values.range.is_some_and(|(low, high)| high - low <= MAX_DENSE_STEP * values.table_rows)))
 }
 
 async fn rows_at_most(state: &SessionState, plan: &LogicalPlan) -> Result<Option<u64>> {
