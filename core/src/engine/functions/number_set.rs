@@ -50,15 +50,20 @@ impl NumberSet {
             sieve.drop_repeats(&mut self.listed);
         }
         if 2 * self.listed.len() >= self.listed.capacity() {
-            self.listed.reserve_exact(3 * self.listed.len() + 4);
+            self.grow_to(3 * self.listed.len() + 4);
         }
     }
 
     /// Spares a new set the steps of growing. It has room for as many again, as other partitions may bring.
     pub fn expect(&mut self, count: usize) {
         if self.listed.capacity() == 0 && self.bits.is_none() {
-            self.listed.reserve_exact(2 * count.min(MAX_EXPECTED));
+            self.grow_to(2 * count.min(MAX_EXPECTED));
         }
+    }
+
+    /// Lists of few sizes share the allocator's pages. Each further size would touch a huge page of its own.
+    fn grow_to(&mut self, capacity: usize) {
+        self.listed.reserve_exact(capacity.next_power_of_two() - self.listed.len());
     }
 
     fn turn_to_bits(&mut self) -> bool {

@@ -19,6 +19,7 @@ mod slices;
 mod sort;
 mod sort_keys;
 mod spill;
+mod steps;
 mod text_groups;
 mod top;
 mod totals;
@@ -236,8 +237,8 @@ impl ExecutionPlan for Supervised {
             projection::projected(input()?, stock, work)?
         } else if let Some(grouping) = &self.grouping {
             grouping.execute(&self.stock, partition, &self.slices, work)?
-        } else if aggregate::is_first_step(&self.stock) {
-            aggregate::first_step(&self.stock, input()?, work)
+        } else if steps::is_first_step(&self.stock) {
+            steps::first_step(&self.stock, input()?, work)
         } else if self.stock.is::<HashJoinExec>() {
             let prepared = self.join.get_or_init(|| join::prepare(Arc::clone(&self.stock), work.clone())).clone();
             deferred(self.schema(), async move { prepared.await?.execute(partition, &work) })

@@ -9,7 +9,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy, evaluate_group_by};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::aggregate::{first_step, run, step_like};
+use super::steps::{first_step, run, step_like};
 use super::{Plan, Rows, Work, rows};
 use crate::error::{Error, Result};
 

@@ -104,6 +104,11 @@ impl Cutter {
             if self.keeps_hashes {
                 slice.hashes.extend(picked.iter().map(|row| (places[*row as usize] >> 32) as u32));
             }
+            // A group's state may be a long list.
+            if let ([only], true) = (&picked[..], shares_text) {
+                slice.held.push(batch.slice(*only as usize, 1));
+                continue;
+            }
             let options = RecordBatchOptions::new().with_row_count(Some(picked.len()));
             let columns = take_arrays(batch.columns(), &UInt32Array::from(picked), None)?;
             let part = RecordBatch::try_new_with_options(batch.schema(), columns, &options)?;
