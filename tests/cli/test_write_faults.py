@@ -210,9 +210,8 @@ def test_changes_to_one_table_reach_the_catalog_one_at_a_time(weed, server, cata
         writers = [weed.start("query", f"{script} ({writer})") for writer in range(4)]
         said = [process.communicate()[1].decode() for process in writers]
     assert [(first, second) for first, second in itertools.pairwise(sorted(spans)) if second[0] < first[1]] == []
-    added = [writer for writer, text in enumerate(said) if "Added 1 row" in text]
-    assert len(added) > 1, said
-    assert sorted(catalog.load_table((namespace, "t")).scan().to_arrow()["writer"].to_pylist()) == added, said
+    rows = catalog.load_table((namespace, "t")).scan().to_arrow()["writer"].to_pylist()
+    assert sorted(rows) == [0, 1, 2, 3], "\n".join(said)
 
 
 def test_of_several_creating_one_local_table_exactly_one_wins(lake):

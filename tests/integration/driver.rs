@@ -121,11 +121,27 @@ impl Driver {
         self.wait_until(text, |driver| driver.shows(text));
     }
 
-    /// The last match is the topmost, so a dialog's control wins over one behind it.
+    fn has_dialog(&self) -> bool {
+        self.harness.ctx.memory(|memory| memory.top_modal_layer().is_some())
+    }
+
+    /// A dialog takes every click and key until it has closed, which may be long after its button was pressed.
+    fn is_behind_dialog(&self, node: &Node) -> bool {
+        let mut around = std::iter::successors(Some(node.accesskit_node()), |inner| inner.parent());
+        self.has_dialog() && !around.any(|outer| matches!(outer.role(), Role::Dialog | Role::Menu | Role::ListBox))
+    }
+
+    fn shortcut(&mut self, key: Key) {
+        self.wait_until("the dialog to close", |driver| !driver.has_dialog());
+        self.press(Modifiers::COMMAND, key);
+    }
+
+    /// The last match is the topmost.
     fn control<'a>(&'a self, label: &'a str) -> Option<Node<'a>> {
         let is_control = |node: &Node| {
             !matches!(node.accesskit_node().role(), Role::Label | Role::Cell | Role::ColumnHeader)
                 && !node.accesskit_node().is_disabled()
+                && !self.is_behind_dialog(node)
         };
         self.harness.query_all_by_label(label).rfind(is_control)
     }
@@ -182,7 +198,7 @@ impl Driver {
 
     /// Picks the palette's best match.
     pub fn command(&mut self, search: &str) {
-        self.press(Modifiers::COMMAND, Key::K);
+        self.shortcut(Key::K);
         self.type_text(search);
         self.press(Modifiers::NONE, Key::Enter);
     }
@@ -206,13 +222,13 @@ impl Driver {
 
     /// Types `sql` in a new tab, and starts its last statement.
     pub fn run(&mut self, sql: &str) {
-        self.press(Modifiers::COMMAND, Key::T);
+        self.shortcut(Key::T);
         self.type_text(sql);
         self.press(Modifiers::COMMAND, Key::Enter);
     }
 
     pub fn run_all(&mut self, sql: &str) {
-        self.press(Modifiers::COMMAND, Key::T);
+        self.shortcut(Key::T);
         self.type_text(sql);
         self.press(SHIFTED, Key::Enter);
     }

@@ -1,6 +1,7 @@
 //! Typing, running and keeping SQL in the window.
 
 use egui::{Key, Modifiers, Role};
+use lakelens_core::{Home, Lakelens};
 
 use crate::driver::{Driver, SHIFTED, fresh};
 
@@ -129,6 +130,9 @@ fn the_history_is_searched_and_outlasts_the_window() {
     window.wait_for("3 rows");
     window.run("SELECT nothing");
     window.wait_for("Failed");
+    // A run is stored after it has shown its outcome.
+    let stored = Lakelens::open(Home::under(home.path()), None, std::sync::Arc::new(|| {})).unwrap();
+    window.wait_until("both entries", |_| stored.history(String::new()).wait().is_ok_and(|all| all.len() == 2));
     let mut window = Driver::open(home.path(), None);
     window.click("History…");
     window.wait_for("failed");
