@@ -212,6 +212,12 @@ def test_plans_take_the_faster_way(lake, table):
     assert [sql for sql in SEVERAL_READS + ONE_READ if "UnionExec" in plan(lake, sql)] == SEVERAL_READS
 
 
+def test_explain_analyze_counts_the_rows_of_our_own_operators(lake, table):
+    steps = plan(lake, "ANALYZE SELECT few, count(*) FROM t GROUP BY few ORDER BY 2").splitlines()
+    own = [step for step in steps if "Sort" in step or "mode=Final" in step or "mode=Single" in step]
+    assert len(own) >= 2 and all("output_rows=9," in step for step in own), steps
+
+
 def test_only_rows_that_fit_are_counted_in_memory(lake, table):
     lake.run("query", "INSERT INTO t SELECT * REPLACE (-1 - id AS id) FROM t LIMIT 1000")
     sql = "SELECT few, count(DISTINCT many), count(DISTINCT day) FROM t {} GROUP BY few"

@@ -63,7 +63,7 @@ fn settings_take_effect_and_are_remembered_with_the_layout() {
     window.click("110%");
     window.fill("Memory limit", "32 MiB");
     window.fill("Spill folder", spill.to_str().unwrap());
-    window.fill("Spill limit", "20 MiB");
+    window.fill("Spill limit", "5 MiB");
     window.fill("Time zone", "Asia/Tokio");
     window.click("Save");
     window.wait_for("Did you mean Asia/Tokyo?");
@@ -75,7 +75,7 @@ fn settings_take_effect_and_are_remembered_with_the_layout() {
     window.run(
         "SELECT count(*), min(n) FROM (SELECT row_number() OVER (ORDER BY value * 7 % 1001) AS n FROM range(5000000))",
     );
-    window.wait_for("the spill limit of 20.0 MiB");
+    window.wait_for("the spill limit of 5.0 MiB");
     assert!(spill.join("scratch").is_dir());
 
     window.drag([272.0, 400.0], [400.0, 400.0]);

@@ -1,5 +1,6 @@
 //! Results: kept on disk with no row cap, and turned into text.
 
+mod digits;
 mod outline;
 mod plain;
 mod provider;

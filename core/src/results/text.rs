@@ -2,14 +2,15 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, AsArray, RecordBatch, StringArray, StringBuilder};
+use arrow::array::{Array, AsArray, RecordBatch, StringArray};
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, Date32Type, FieldRef};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, FieldRef};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use chrono::{Datelike, NaiveDate};
 
+use super::digits;
 use crate::error::Result;
 use crate::iceberg::types::is_uuid;
 
@@ -19,6 +20,18 @@ pub(crate) enum Style {
     Exchange,
     /// A space in place of the `T`, and always an offset.
     Readable,
+}
+
+impl Style {
+    pub(super) fn options(self) -> FormatOptions<'static> {
+        let options = FormatOptions::new().with_display_error(false);
+        match self {
+            Self::Exchange => options,
+            Self::Readable => options
+                .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
+                .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z")),
+        }
+    }
 }
 
 pub(crate) fn columns(batch: &RecordBatch, style: Style) -> Result<Vec<StringArray>> {
@@ -42,44 +55,43 @@ fn column(field: &FieldRef, array: &dyn Array, style: Style) -> Result<StringArr
             .map(|bytes| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string()))
             .collect());
     }
-    let (nulls, mut texts) = (array.logical_nulls(), StringBuilder::new());
-    let is_null = |row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+    if array.data_type() == &DataType::Utf8View {
+        return Ok(cast(array, &DataType::Utf8)?.as_string().clone());
+    }
     if array.data_type().is_nested() {
-        let (mut encoder, mut json) = (json_encoder(field, array)?, Vec::new());
-        for row in 0..array.len() {
-            json.clear();
-            encode_json(&mut encoder, row, &mut json);
-            texts.append_option((!is_null(row)).then(|| String::from_utf8_lossy(&json)));
-        }
-        return Ok(texts.finish());
+        let mut encoder = json_encoder(field, array)?;
+        return written(array, |row, out| {
+            encode_json(&mut encoder, row, out);
+            Ok(())
+        });
     }
-    let options = match style {
-        Style::Exchange => FormatOptions::new(),
-        Style::Readable => FormatOptions::new()
-            .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
-            .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z")),
-    };
-    let formatter = ArrayFormatter::try_new(array, &options.with_display_error(false))?;
-    let days = array.as_primitive_opt::<Date32Type>();
-    for row in 0..array.len() {
-        if is_null(row) {
-            texts.append_null();
-        } else if let Some(date) = days.and_then(|days| iso_date(days.value(row))) {
-            texts.append_value(std::str::from_utf8(&date)?);
-        } else {
-            formatter.value(row).write(&mut texts)?;
-            texts.append_value("");
+    let (options, speller, mut text) = (style.options(), digits::speller(array, style), String::new());
+    let formatter = ArrayFormatter::try_new(array, &options)?;
+    written(array, |row, out| {
+        if speller.as_ref().and_then(|spell| spell(row, out)).is_none() {
+            text.clear();
+            formatter.value(row).write(&mut text)?;
+            out.extend_from_slice(text.as_bytes());
         }
-    }
-    Ok(texts.finish())
+        Ok(())
+    })
 }
 
-/// Chrono prints a date one character at a time, which takes longer than all else in a typical row.
-fn iso_date(days: i32) -> Option<[u8; 10]> {
-    let date = NaiveDate::from_epoch_days(days).filter(|date| (0..=9999).contains(&date.year()))?;
-    let pairs = [date.year() as u32 / 100, date.year() as u32 % 100, date.month(), date.day()];
-    let [[a, b], [c, d], [e, f], [g, h]] = pairs.map(|pair| [b'0' + (pair / 10) as u8, b'0' + (pair % 10) as u8]);
-    Some([a, b, c, d, b'-', e, f, b'-', g, h])
+/// What `write` adds for each row that is not NULL.
+fn written(
+    array: &dyn Array,
+    mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<(), ArrowError>,
+) -> Result<StringArray, ArrowError> {
+    const USUAL_BYTES: usize = 12;
+    let (nulls, mut bytes) = (array.logical_nulls(), Vec::with_capacity(USUAL_BYTES * array.len()));
+    let mut offsets = vec![0; array.len() + 1];
+    for (row, end) in offsets[1..].iter_mut().enumerate() {
+        if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+            write(row, &mut bytes)?;
+        }
+        *end = bytes.len().try_into().map_err(|_| ArrowError::OffsetOverflowError(bytes.len()))?;
+    }
+    StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls)
 }
 
 pub(crate) fn json_encoder<'a>(field: &'a FieldRef, array: &'a dyn Array) -> Result<NullableEncoder<'a>, ArrowError> {
@@ -138,8 +150,8 @@ impl EncoderFactory for Lossless {
             own if own.is_temporal() || (is_uuid(field) && own == &crate::iceberg::types::UUID_TYPE) => {
                 strings(column(field, array, Style::Exchange)?)
             }
-            DataType::Utf8 => strings(array.as_string().clone()),
-            DataType::Float32 | DataType::Float64 => {
+            DataType::Utf8 | DataType::Utf8View => strings(column(field, array, Style::Exchange)?),
+            DataType::Float32 | DataType::Float64 | DataType::Decimal128(..) => {
                 let texts = column(field, array, Style::Exchange)?;
                 Box::new(Encode(move |row, out: &mut Vec<u8>| match texts.value(row) {
                     "inf" => put_string("Infinity", out),

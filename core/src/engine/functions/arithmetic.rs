@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Datum, Decimal128Array, Int64Array};
+use arrow::array::{Array, ArrayRef, AsArray, Datum, Decimal128Array, Int64Array};
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Int64Type, TimeUnit};
 use arrow::error::ArrowError;
@@ -142,14 +142,25 @@ pub(super) fn reconcile_numbers(sides: &mut [&mut Expr], types: &[DataType]) {
 
 fn kernel(operator: Operator) -> fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError> {
     match operator {
-        Operator::Plus => numeric::add,
-        Operator::Minus => numeric::sub,
+        Operator::Plus => |a, b| if both_fit(a, b, 63) { numeric::add_wrapping(a, b) } else { numeric::add(a, b) },
+        Operator::Minus => |a, b| if both_fit(a, b, 63) { numeric::sub_wrapping(a, b) } else { numeric::sub(a, b) },
         Operator::Multiply => multiply,
         Operator::BitwiseShiftLeft => |value, bits| numeric::mul(value, &*power_of_two(bits)?),
         Operator::BitwiseShiftRight => shift_right,
         Operator::Modulo => numeric::rem,
         _ => numeric::div,
     }
+}
+
+/// Whether these are integers of at most `bits` bits, with the sign. Unlike a check of each result, this has no branch.
+pub(super) fn fits(values: &dyn Array, bits: u32) -> bool {
+    let from_lowest = |value: &i64| value.wrapping_add(1 << (bits - 1)) as u64;
+    let all_bits = |values: &Int64Array| values.values().iter().map(from_lowest).fold(0, |all, own| all | own);
+    values.as_primitive_opt().is_some_and(|values| all_bits(values) >> bits == 0)
+}
+
+fn both_fit(left: &dyn Datum, right: &dyn Datum, bits: u32) -> bool {
+    fits(left.get().0, bits) && fits(right.get().0, bits)
 }
 
 /// Decimals that fit 64 bits cannot overflow 128, and that is far quicker to check than each product.

@@ -16,7 +16,7 @@ use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, EmitTo, GroupsAccumulator, ReversedUDAF, Signature};
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 
-use super::arithmetic::overflow;
+use super::arithmetic::{fits, overflow};
 
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct CheckedSum(Sum);
@@ -170,6 +170,9 @@ impl<T: ArrowPrimitiveType<Native: Hash + Eq>> Accumulator for OneSum<T> {
         let values = arrays[0].as_primitive::<T>();
         self.terms += values.len() - values.null_count();
         let total = match &mut self.distinct {
+            None if fits(values, 63 - values.len().max(1).ilog2()) => {
+                self.total.add_checked(arrow::compute::sum(values).unwrap_or(T::Native::ZERO))
+            }
             None => arrow::compute::sum_checked(values)
                 .and_then(|sum| self.total.add_checked(sum.unwrap_or(T::Native::ZERO))),
             Some(counts) => {

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
@@ -147,7 +148,7 @@ impl Grouping {
     }
 
     async fn cut_again(self, states: Rows, cuts: u64, work: Work) -> Result<Vec<Vec<Slice>>> {
-        let (keys, seed) = (self.keys.clone(), RandomState::with_seed(0x511CE + cuts));
+        let (keys, seed) = (self.keys.clone(), seed(cuts));
         Ok(transposed(vec![self.cut(states, SLICES, move |batch| places(batch, &keys, &seed, 1, SLICES), work).await?]))
     }
 
@@ -179,16 +180,19 @@ impl Grouping {
     }
 
     /// Of slices that fit in memory.
-    fn results(&self, parts: Vec<Slice>, work: &Work) -> Result<Rows> {
-        let (schema, timer) = (self.reduce.schema(), work.time.timer());
-        if let Some(step) = self.step_by_hashes()
-            && parts.iter().map(Slice::bytes).sum::<usize>() <= MAX_HASHED_BYTES
-            && let Some((states, hashes)) = Slice::hashed(&parts, &schema)?.filter(|(_, hashes)| !hashes.is_empty())
-        {
-            return Ok(in_batches(hashed_groups::results(step, &states, &hashes)?, work));
-        }
-        drop(timer);
-        run(&self.finish, Slice::joined(parts, schema), work)
+    async fn results(&self, parts: Vec<Slice>, work: &Work) -> Result<Rows> {
+        let (schema, bytes) = (self.reduce.schema(), parts.iter().map(Slice::bytes).sum::<usize>());
+        let Some(step) = self.step_by_hashes().filter(|_| (1..=MAX_HASHED_BYTES).contains(&bytes)) else {
+            return run(&self.finish, Slice::joined(parts, schema), work);
+        };
+        let hashes = Slice::hashes(&parts);
+        let batches: Vec<_> = Slice::joined(parts, Arc::clone(&schema)).try_collect().await?;
+        let (_timer, states) = (work.time.timer(), concat_batches(&schema, &{ batches })?);
+        let hashes = match hashes {
+            Some(kept) => kept,
+            None => places(&states, &self.keys, &seed(0), 1, 1)?.iter().map(|place| (place >> 32) as u32).collect(),
+        };
+        Ok(in_batches(hashed_groups::results(step, &states, &hashes)?, work))
     }
 
     async fn next_results(
@@ -210,7 +214,7 @@ impl Grouping {
             if bytes <= room {
                 let memory = work.reserve(NAME, false);
                 memory.grow(bytes);
-                let results = self.results(parts, work)?.inspect(move |_| _ = &memory);
+                let results = self.results(parts, work).await?.inspect(move |_| _ = &memory);
                 return Ok(Some(rows(self.finish.schema(), results.err_into())));
             }
             let states = Slice::joined(parts, self.reduce.schema());
@@ -229,6 +233,11 @@ impl Grouping {
         }
         Ok(None)
     }
+}
+
+/// The rows of a slice share some bits of every hash that cut them.
+fn seed(cuts: u64) -> RandomState {
+    RandomState::with_seed(0x511CE + cuts)
 }
 
 /// For each row, its partition times `each`, plus its slice within that partition. Above those lie other bits of its hash.

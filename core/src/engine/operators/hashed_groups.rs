@@ -10,6 +10,7 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use hashbrown::hash_table::{Entry, HashTable};
 
 use crate::error::Result;
 
@@ -43,27 +44,23 @@ pub(super) fn results(last_step: &AggregateExec, states: &RecordBatch, hashes: &
 
 /// Each row's group, and each group's first row.
 fn groups_of(keys: &[ArrayRef], hashes: &[u32]) -> Result<(Vec<usize>, UInt32Array)> {
-    const EMPTY: u32 = u32::MAX;
     let comparators = keys.iter().map(|key| make_comparator(key, key, SortOptions::default()));
     let comparators = comparators.collect::<Result<Vec<_>, _>>()?;
     let is_same = |a: usize, b: usize| {
         hashes[a] == hashes[b] && comparators.iter().all(|compare| compare(a, b) == Ordering::Equal)
     };
-    // At most half full, so it never grows and a free slot is near.
-    let mut first_row_by_slot = vec![EMPTY; (2 * hashes.len()).next_power_of_two()];
+    // The table picks a slot by the low bits, and tells its neighbours apart by the high ones.
+    let spread = |row: usize| u64::from(hashes[row]) * (1 << 32 | 1);
+    let mut seen = HashTable::<u32>::with_capacity(hashes.len());
     let (mut groups, mut first_rows) = (Vec::with_capacity(hashes.len()), Vec::new());
-    let last_slot = first_row_by_slot.len() - 1;
-    for (row, hash) in hashes.iter().enumerate() {
-        let mut slot = *hash as usize & last_slot;
-        while first_row_by_slot[slot] != EMPTY && !is_same(first_row_by_slot[slot] as usize, row) {
-            slot = (slot + 1) & last_slot;
-        }
-        if first_row_by_slot[slot] == EMPTY {
-            first_row_by_slot[slot] = row as u32;
-            groups.push(first_rows.len());
-            first_rows.push(row as u32);
-        } else {
-            groups.push(groups[first_row_by_slot[slot] as usize]);
+    for row in 0..hashes.len() {
+        match seen.entry(spread(row), |first| is_same(*first as usize, row), |first| spread(*first as usize)) {
+            Entry::Occupied(first) => groups.push(groups[*first.get() as usize]),
+            Entry::Vacant(slot) => {
+                slot.insert(row as u32);
+                groups.push(first_rows.len());
+                first_rows.push(row as u32);
+            }
         }
     }
     Ok((groups, first_rows.into()))

@@ -7,6 +7,7 @@ mod clustered;
 mod frames;
 mod hashed_groups;
 mod join;
+mod merge;
 mod paced;
 mod peers;
 mod projection;
@@ -21,6 +22,7 @@ mod sort_keys;
 mod spill;
 mod steps;
 mod text_groups;
+mod tight;
 mod top;
 mod totals;
 mod window;
@@ -28,7 +30,8 @@ mod window;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::take_arrays;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation, UnboundedMemoryPool};
@@ -38,7 +41,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::execution_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::metrics::{
-    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricValue, MetricsSet, Time,
+    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricValue, MetricsSet, Time,
 };
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -132,6 +135,16 @@ fn rows(schema: SchemaRef, batches: impl Stream<Item = Result<RecordBatch>> + Se
     Box::pin(coop::cooperative(RecordBatchStreamAdapter::new(schema, Box::pin(batches.err_into()))))
 }
 
+/// Their text stays where it is.
+fn picked(batch: &RecordBatch, rows: &UInt32Array) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+    Ok(RecordBatch::try_new_with_options(batch.schema(), take_arrays(batch.columns(), rows, None)?, &options)?)
+}
+
+pub(crate) fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
+}
+
 /// Cuts `whole` into batches of the usual size.
 fn in_batches(whole: RecordBatch, work: &Work) -> Rows {
     let (schema, count, step) = (whole.schema(), whole.num_rows(), work.context.session_config().batch_size());
@@ -215,7 +228,7 @@ impl ExecutionPlan for Supervised {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> datafusion::error::Result<Rows> {
-        let metric = || MetricBuilder::new(&self.metrics);
+        let metric = || MetricBuilder::new(&self.metrics).with_type(MetricType::Summary);
         let work = Work {
             context: with_pool(&context, Arc::clone(&self.pool) as _),
             pool: Arc::clone(&self.pool),
@@ -229,6 +242,8 @@ impl ExecutionPlan for Supervised {
             && (top.is_some() || sort.fetch().is_none())
         {
             sort::sorted(input()?, sort.expr().clone(), top, work)
+        } else if let Some(stock) = merge::of_sorts(&self.stock) {
+            merge::merged_partitions(stock, &work)?
         } else if let Some(running) = running::Running::of(&self.stock) {
             running.evaluated(input()?, &self.stock, work)
         } else if let Some(functions) = window::functions_of(&self.stock) {

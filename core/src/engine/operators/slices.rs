@@ -2,27 +2,31 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array};
-use arrow::compute::{concat_batches, take_arrays};
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{StreamExt, TryStreamExt};
 
 use super::spill::Pile;
-use super::{Rows, Work, rows};
+use super::tight::{concatenated, loose_bytes, loosened, tightened};
+use super::{Rows, Work, picked, rows};
 use crate::error::Result;
 use crate::runtime::{batch_bytes, compact, compact_beyond};
 
 /// Many batches are cut together, so that each slice gets one worth handling.
 const ROUND_ROWS: usize = 128 << 10;
-/// While little memory is in use, text stays where it is, unless that keeps this many times its size from being freed.
+/// Text stays where it is during a round, and after it while little memory is in use, unless that keeps this many
+/// times its size from being freed.
 const MAX_SHARED_FACTOR: f64 = 4.0;
 
 /// The rows of one slice that came from one input, in their order.
 #[derive(Default)]
 pub(super) struct Slice {
     pile: Option<Pile>,
+    /// These may be tight.
     held: Vec<RecordBatch>,
+    loose_bytes: usize,
     /// Of the rows that were cut since `held` was last reduced or spilled.
     hashes: Vec<u32>,
     /// For `held`. It is set once the cutting has ended.
@@ -34,8 +38,19 @@ impl Slice {
         self.pile.iter().map(Pile::row_count).chain(self.held.iter().map(RecordBatch::num_rows)).sum()
     }
 
+    /// Of the rows as they are given out.
     pub fn bytes(&self) -> usize {
-        self.pile.as_ref().map_or(0, Pile::bytes) + self.held_bytes()
+        self.pile.as_ref().map_or(0, Pile::bytes) + self.loose_bytes
+    }
+
+    fn hold(&mut self, batch: RecordBatch, schema: &SchemaRef) {
+        self.loose_bytes += loose_bytes(&batch, schema);
+        self.held.push(batch);
+    }
+
+    fn take_held(&mut self) -> Vec<RecordBatch> {
+        (self.hashes, self.loose_bytes) = (Vec::new(), 0);
+        std::mem::take(&mut self.held)
     }
 
     fn held_bytes(&self) -> usize {
@@ -44,26 +59,25 @@ impl Slice {
 
     /// Of a slice that is all on disk.
     pub fn into_blocks(self) -> Vec<Self> {
-        let alone = |pile: &Pile, block| Self { pile: Some(pile.with_blocks(block)), ..Self::default() };
-        self.pile.iter().flat_map(|pile| pile.blocks.chunks(1).map(move |block| alone(pile, block))).collect()
+        self.pile.iter().flat_map(Pile::each_block).map(|pile| Self { pile: Some(pile), ..Self::default() }).collect()
     }
 
-    /// As one batch with its rows' hashes, if all of those are at hand.
-    pub fn hashed(slices: &[Self], schema: &SchemaRef) -> Result<Option<(RecordBatch, Vec<u32>)>> {
-        if slices.iter().any(|slice| slice.hashes.len() != slice.row_count()) {
-            return Ok(None);
-        }
-        let hashes = slices.iter().flat_map(|slice| &slice.hashes).copied().collect();
-        Ok(Some((concat_batches(schema, slices.iter().flat_map(|slice| &slice.held))?, hashes)))
+    /// Of each row, if all are at hand.
+    pub fn hashes(slices: &[Self]) -> Option<Vec<u32>> {
+        let are_whole = slices.iter().all(|slice| slice.hashes.len() == slice.row_count());
+        are_whole.then(|| Vec::from_iter(slices.iter().map(|slice| &slice.hashes[..])).concat())
     }
 
     /// One after another.
     pub fn joined(slices: Vec<Self>, schema: SchemaRef) -> Rows {
-        let one = |Self { pile, held, memory, .. }| {
-            let held = held.into_iter().inspect(move |batch| {
-                memory.iter().for_each(|memory| memory.shrink(batch_bytes(batch).min(memory.size())))
+        let own = Arc::clone(&schema);
+        let one = move |Self { pile, held, memory, .. }| {
+            let schema = Arc::clone(&own);
+            let held = held.into_iter().map(move |batch| {
+                memory.iter().for_each(|memory| memory.shrink(batch_bytes(&batch).min(memory.size())));
+                loosened(&batch, &schema)
             });
-            futures::stream::iter(pile).flat_map(Pile::into_rows).err_into().chain(futures::stream::iter(held.map(Ok)))
+            futures::stream::iter(pile).flat_map(Pile::into_rows).err_into().chain(futures::stream::iter(held))
         };
         rows(schema, futures::stream::iter(slices).flat_map(one))
     }
@@ -93,26 +107,26 @@ impl Cutter {
         input: &mut Option<Rows>,
         places: impl Fn(&RecordBatch) -> Result<Vec<u64>>,
     ) -> Result<Option<bool>> {
-        let shares_text = self.work.context.memory_pool().reserved() < self.work.limit() / 16;
-        let Some(batch) = next_round(input, shares_text, &self.work).await? else { return Ok(None) };
-        let (_timer, row_count, bytes) = (self.work.time.timer(), batch.num_rows(), batch_bytes(&batch));
-        let mut picked: Vec<_> =
+        let shares_text = self.work.context.memory_pool().reserved()
+            < (self.work.limit() / 16).min(super::knob("K_SHARE", 1 << 20) << 20);
+        let Some(batch) = next_round(input, &self.work).await? else { return Ok(None) };
+        let (_timer, places) = (self.work.time.timer(), places(&batch)?);
+        let batch = if shares_text { batch } else { tightened(&batch)? };
+        let (row_count, bytes) = (batch.num_rows(), batch_bytes(&batch));
+        let mut rows_by_slice: Vec<_> =
             self.slices.iter().map(|_| Vec::with_capacity(row_count / self.slices.len() * 5 / 4)).collect();
-        let places = places(&batch)?;
-        (0u32..).zip(&places).for_each(|(row, place)| picked[*place as u32 as usize].push(row));
-        for (slice, picked) in self.slices.iter_mut().zip(picked).filter(|(_, picked)| !picked.is_empty()) {
+        (0u32..).zip(&places).for_each(|(row, place)| rows_by_slice[*place as u32 as usize].push(row));
+        for (slice, rows) in self.slices.iter_mut().zip(rows_by_slice).filter(|(_, rows)| !rows.is_empty()) {
             if self.keeps_hashes {
-                slice.hashes.extend(picked.iter().map(|row| (places[*row as usize] >> 32) as u32));
+                slice.hashes.extend(rows.iter().map(|row| (places[*row as usize] >> 32) as u32));
             }
-            // A group's state may be a long list.
-            if let ([only], true) = (&picked[..], shares_text) {
-                slice.held.push(batch.slice(*only as usize, 1));
-                continue;
-            }
-            let options = RecordBatchOptions::new().with_row_count(Some(picked.len()));
-            let columns = take_arrays(batch.columns(), &UInt32Array::from(picked), None)?;
-            let part = RecordBatch::try_new_with_options(batch.schema(), columns, &options)?;
-            slice.held.push(if shares_text { part } else { compact(&part)? });
+            let part = match (&rows[..], shares_text) {
+                // A group's state may be a long list.
+                ([only], true) => batch.slice(*only as usize, 1),
+                (_, true) => picked(&batch, &rows.into())?,
+                (_, false) => compact(&picked(&batch, &rows.into())?)?,
+            };
+            slice.hold(part, &self.schema);
         }
         let hash_bytes = if self.keeps_hashes { row_count * size_of::<u32>() } else { 0 };
         Ok(Some(self.memory.try_grow(bytes + hash_bytes).is_ok()))
@@ -126,11 +140,12 @@ impl Cutter {
     pub async fn reduce(&mut self, reduce: impl Fn(Rows) -> Result<Rows>) -> Result<bool> {
         let mut is_worth_it = false;
         for slice in self.slices.iter_mut().filter(|slice| !slice.held.is_empty()) {
-            let (before, held) = (slice.held_bytes(), std::mem::take(&mut slice.held));
-            slice.hashes = Vec::new();
-            slice.held =
-                reduce(rows(Arc::clone(&self.schema), futures::stream::iter(held).map(Ok)))?.try_collect().await?;
-            is_worth_it |= slice.held_bytes() < before / 2;
+            let (before, held) = (slice.loose_bytes, Slice { held: slice.take_held(), ..Slice::default() });
+            let mut reduced = reduce(Slice::joined(vec![held], Arc::clone(&self.schema)))?;
+            while let Some(batch) = reduced.try_next().await? {
+                slice.hold(tightened(&batch)?, &self.schema);
+            }
+            is_worth_it |= slice.loose_bytes < before / 2;
             if !is_worth_it {
                 return Ok(false);
             }
@@ -147,12 +162,10 @@ impl Cutter {
             None => self.file.insert(Pile::new(Arc::clone(schema), &self.work)?),
         };
         for slice in self.slices.iter_mut().filter(|slice| !slice.held.is_empty()) {
-            slice.hashes = Vec::new();
-            slice
-                .pile
-                .get_or_insert_with(|| file.beside())
-                .push(&concat_batches(schema, &std::mem::take(&mut slice.held))?)?;
+            let held = concatenated(&slice.take_held(), schema)?;
+            slice.pile.get_or_insert_with(|| file.beside()).push(&held)?;
         }
+        self.keeps_hashes = false;
         self.memory.free();
         Ok(())
     }
@@ -170,7 +183,7 @@ impl Cutter {
 }
 
 /// The next batches of `input` as one. Takes `input` when it ends.
-async fn next_round(input: &mut Option<Rows>, shares_text: bool, work: &Work) -> Result<Option<RecordBatch>> {
+async fn next_round(input: &mut Option<Rows>, work: &Work) -> Result<Option<RecordBatch>> {
     let Some(schema) = input.as_ref().map(|input| input.schema()) else { return Ok(None) };
     let (mut batches, mut row_count, mut bytes) = (Vec::new(), 0, 0);
     while row_count < ROUND_ROWS
@@ -182,7 +195,7 @@ async fn next_round(input: &mut Option<Rows>, shares_text: bool, work: &Work) ->
             break;
         };
         (row_count, bytes) = (row_count + batch.num_rows(), bytes + batch_bytes(&batch));
-        batches.push(if shares_text { compact_beyond(&batch, MAX_SHARED_FACTOR) } else { compact(&batch) }?);
+        batches.push(compact_beyond(&batch, MAX_SHARED_FACTOR)?);
     }
     let _timer = work.time.timer();
     Ok((!batches.is_empty()).then(|| concat_batches(&schema, &batches)).transpose()?)
@@ -192,7 +205,7 @@ async fn next_round(input: &mut Option<Rows>, shares_text: bool, work: &Work) ->
 pub(super) fn in_rounds(input: Rows, work: &Work) -> Rows {
     let schema = input.schema();
     let rounds = futures::stream::try_unfold((Some(input), work.clone()), async |(mut input, work)| {
-        Ok(next_round(&mut input, true, &work).await?.map(|batch| (batch, (input, work))))
+        Ok(next_round(&mut input, &work).await?.map(|batch| (batch, (input, work))))
     });
     rows(schema, rounds)
 }

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array};
-use arrow::compute::{concat_batches, take_arrays};
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::LexOrdering;
-use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet};
-use datafusion::physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
-use futures::{StreamExt, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 
+use super::merge::merged;
 use super::spill::{Pile, block_bytes};
+use super::tight::{loosened, tightened};
 use super::top::Top;
-use super::{Rows, Work, deferred, rows, sort_keys};
+use super::{Rows, Work, deferred, picked, rows, sort_keys};
 use crate::error::Result;
 use crate::runtime::{batch_bytes, compact, rows_within};
 
@@ -21,8 +21,12 @@ use crate::runtime::{batch_bytes, compact, rows_within};
 const MAX_RUN_BYTES: usize = 384 << 20;
 /// A packed key and a row number.
 const BYTES_PER_ROW: usize = 20;
-/// A merge holds a block of each pile, its keys, and the block before it.
-const BLOCKS_PER_PILE: usize = 3;
+/// A merge holds up to two blocks of each pile, and a copy of them.
+const BLOCKS_PER_PILE: usize = 4;
+/// Keeps that copy's text within 32-bit offsets.
+const MAX_FAN_IN: usize = 512;
+
+type Run = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 struct Sorter {
     schema: SchemaRef,
@@ -33,7 +37,8 @@ struct Sorter {
     unsorted: Vec<RecordBatch>,
     unsorted_rows: usize,
     unsorted_bytes: usize,
-    in_memory: Vec<Rows>,
+    /// Sorted runs of tight rows.
+    in_memory: Vec<Vec<RecordBatch>>,
     on_disk: Vec<Pile>,
     /// Rows to a batch, fewer when they are wide.
     batch_rows: usize,
@@ -72,10 +77,13 @@ impl Sorter {
         if self.top.as_ref().is_some_and(|top| self.unsorted_rows / 2 >= top.rows) {
             fits = self.keep_best()?;
         }
+        // A run shrinks once it is sorted, so short ones may spare the disk. After a spill, fewer piles are better.
+        let partitions = self.work.context.session_config().target_partitions();
+        let share = self.work.limit() / if self.on_disk.is_empty() { super::knob("K_RUN", 4) * partitions } else { 1 };
         if !fits {
             self.spill().await
-        } else if self.unsorted_bytes > MAX_RUN_BYTES {
-            self.end_run()
+        } else if self.unsorted_bytes > share.min(super::knob("K_MAXRUN", MAX_RUN_BYTES >> 20) << 20) {
+            self.keep_run()
         } else {
             Ok(())
         }
@@ -94,7 +102,7 @@ impl Sorter {
     fn keep_best(&mut self) -> Result<bool> {
         let (time, bytes) = (self.work.time.clone(), self.unsorted_bytes);
         let (_timer, (run, order)) = (time.timer(), self.take_unsorted()?);
-        let best = picked(&run, &order)?;
+        let best = compact(&picked(&run, &order)?)?;
         self.memory.shrink(bytes.min(self.memory.size()));
         self.top.iter_mut().try_for_each(|top| top.tighten(&best))?;
         Ok(self.hold(best))
@@ -104,14 +112,14 @@ impl Sorter {
     fn take_unsorted(&mut self) -> Result<(RecordBatch, UInt32Array)> {
         let run = concat_batches(&self.schema, &std::mem::take(&mut self.unsorted))?;
         (self.unsorted_rows, self.unsorted_bytes) = (0, 0);
-        let keys = self.ordering.iter().map(|key| key.evaluate_to_sort_column(&run)).collect::<Result<Vec<_>, _>>()?;
-        let order = sort_keys::order(&keys, run.num_rows())?;
+        let order = sort_keys::order(&sort_keys::evaluated(&self.ordering, &run)?, run.num_rows())?;
         Ok((run, order.slice(0, self.top.as_ref().map_or(order.len(), |top| top.rows.min(order.len())))))
     }
 
-    fn end_run(&mut self) -> Result<()> {
+    /// The unsorted rows in order, each batch as `store` makes it.
+    fn end_run(&mut self, store: fn(&RecordBatch) -> Result<RecordBatch>) -> Result<Option<Run>> {
         if self.unsorted.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
         let (time, bytes) = (self.work.time.clone(), self.unsorted_bytes);
         let (_timer, (run, order)) = (time.timer(), self.take_unsorted()?);
@@ -120,77 +128,78 @@ impl Sorter {
         let (step, time) = (self.batch_rows, self.work.time.clone());
         let batches = (0..order.len()).step_by(step).map(move |start| {
             let _timer = time.timer();
-            picked(&run, &order.slice(start, step.min(order.len() - start)))
+            compact(&store(&picked(&run, &order.slice(start, step.min(order.len() - start)))?)?)
         });
-        self.in_memory.push(rows(Arc::clone(&self.schema), futures::stream::iter(batches)));
+        Ok(Some(Box::new(batches)))
+    }
+
+    fn keep_run(&mut self) -> Result<()> {
+        if let Some(run) = self.end_run(tightened)? {
+            self.in_memory.push(run.collect::<Result<_>>()?);
+        }
+        self.memory.resize(self.in_memory.iter().flatten().map(batch_bytes).sum());
         Ok(())
     }
 
+    fn take_runs(&mut self, store_last: fn(&RecordBatch) -> Result<RecordBatch>) -> Result<Vec<Run>> {
+        let last = self.end_run(store_last)?;
+        Ok(self.in_memory.drain(..).map(|run| Box::new(run.into_iter().map(Ok)) as Run).chain(last).collect())
+    }
+
     async fn spill(&mut self) -> Result<()> {
-        self.end_run()?;
-        for run in std::mem::take(&mut self.in_memory) {
+        for run in self.take_runs(tightened)? {
             let empty = match self.on_disk.last() {
                 Some(pile) => pile.beside(),
                 None => Pile::new(Arc::clone(&self.schema), &self.work)?,
             };
-            self.on_disk.push(filled(empty, run).await?);
+            self.on_disk.push(filled(empty, futures::stream::iter(run)).await?);
         }
         self.memory.free();
         Ok(())
     }
 
     async fn finish(mut self) -> Result<Rows> {
-        if self.on_disk.is_empty() {
-            self.end_run()?;
+        let runs = if self.on_disk.is_empty() {
+            let loose = |run: Run, schema: SchemaRef| {
+                rows(Arc::clone(&schema), futures::stream::iter(run).map(move |batch| loosened(&batch?, &schema)))
+            };
+            let runs = self.take_runs(|batch| Ok(batch.clone()))?;
+            runs.into_iter().map(|run| loose(run, Arc::clone(&self.schema))).collect()
         } else {
             self.spill().await?;
             let (pile_bytes, mut fan_in) = (BLOCKS_PER_PILE * block_bytes(&self.work), 4);
             self.memory.grow(fan_in * pile_bytes);
-            while fan_in < self.on_disk.len() && self.memory.try_grow(pile_bytes).is_ok() {
+            while fan_in < self.on_disk.len().min(MAX_FAN_IN) && self.memory.try_grow(pile_bytes).is_ok() {
                 fan_in += 1;
             }
             while self.on_disk.len() > fan_in {
                 // A file for each pass, so that the one before is freed.
                 let file = Pile::new(Arc::clone(&self.schema), &self.work)?;
                 for piles in std::mem::take(&mut self.on_disk).chunks(fan_in) {
-                    let merged = self.merge(piles.iter().cloned().map(Pile::into_rows).collect())?;
-                    self.on_disk.push(filled(file.beside(), merged).await?);
+                    let merged = self.merge(piles.iter().cloned().map(Pile::into_rows).collect());
+                    self.on_disk.push(filled(file.beside(), merged.err_into()).await?);
                 }
             }
-            self.in_memory = self.on_disk.drain(..).map(Pile::into_rows).collect();
-        }
-        let runs = std::mem::take(&mut self.in_memory);
-        let (merged, memory) = (self.merge(runs)?, self.memory);
+            self.on_disk.drain(..).map(Pile::into_rows).collect()
+        };
+        let (merged, memory) = (self.merge(runs), self.memory);
         let release = futures::stream::once(async move { drop(memory) }).filter_map(async |()| None);
         Ok(rows(self.schema, merged.err_into().chain(release)))
     }
 
-    fn merge(&self, mut runs: Vec<Rows>) -> Result<Rows> {
-        if runs.len() < 2 {
-            return Ok(runs.pop().unwrap_or_else(|| rows(Arc::clone(&self.schema), futures::stream::empty())));
+    fn merge(&self, mut runs: Vec<Rows>) -> Rows {
+        if runs.len() == 1 {
+            return runs.remove(0);
         }
-        Ok(StreamingMergeBuilder::new()
-            .with_streams(runs)
-            .with_schema(Arc::clone(&self.schema))
-            .with_expressions(&self.ordering)
-            .with_metrics(BaselineMetrics::new(&ExecutionPlanMetricsSet::new(), 0))
-            .with_batch_size(self.batch_rows)
-            .with_fetch(self.top.as_ref().map(|top| top.rows))
-            .with_round_robin_tie_breaker(false)
-            .with_reservation(MemoryConsumer::new("merge").register(self.work.prepaid().memory_pool()))
-            .build()?)
+        let wanted = self.top.as_ref().map_or(usize::MAX, |top| top.rows);
+        merged(runs, Arc::clone(&self.schema), &self.ordering, wanted, &self.work.time)
     }
 }
 
-fn picked(run: &RecordBatch, rows: &UInt32Array) -> Result<RecordBatch> {
-    let (columns, options) =
-        (take_arrays(run.columns(), rows, None)?, RecordBatchOptions::new().with_row_count(Some(rows.len())));
-    compact(&RecordBatch::try_new_with_options(run.schema(), columns, &options)?)
-}
-
-async fn filled(mut pile: Pile, mut run: Rows) -> Result<Pile> {
+async fn filled(mut pile: Pile, mut run: impl Stream<Item = Result<RecordBatch>> + Unpin) -> Result<Pile> {
     while let Some(batch) = run.try_next().await? {
         pile.push(&batch)?;
+        tokio::task::coop::consume_budget().await;
     }
     Ok(pile)
 }

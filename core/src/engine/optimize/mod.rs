@@ -12,6 +12,7 @@ mod lookups;
 mod not_in;
 mod ordered_lists;
 mod parts;
+mod random_order;
 mod small_distincts;
 mod subqueries;
 
@@ -50,6 +51,6 @@ pub(super) async fn physical_plan_with(
             state.config_mut().options_mut().optimizer.join_reordering = false;
         }
     }
-    let plan = adapt(distincts::regroup(plan, &state)?, &state)?;
+    let plan = adapt(random_order::draw_once(distincts::regroup(plan, &state)?)?, &state)?;
     input_order::keep(filter_routes::drop_strays(state.query_planner().create_physical_plan(&plan, &state).await?)?)
 }

@@ -11,11 +11,11 @@ use datafusion::common::{DFSchema, ExprSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::count::count;
 use datafusion::logical_expr::expr::{Exists, InSubquery};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, SkipType, exists, lit, scalar_subquery, when};
 use datafusion::optimizer::AnalyzerRule;
 
+use super::parts::keeping_names;
 use crate::error::ErrorKind;
 
 const INNER: &str = "$in";
@@ -31,17 +31,15 @@ impl AnalyzerRule for Subqueries {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewritten = plan.transform_up_with_subqueries(|node| {
             check_order_is_unused(&node)?;
-            let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
-            let is_filter = matches!(node, LogicalPlan::Filter(_));
-            node.map_expressions(|expr| {
+            let (schema, is_filter) = (merge_schema(&node.inputs()), matches!(node, LogicalPlan::Filter(_)));
+            keeping_names(node, |expr| {
                 if !expr.exists(|part| Ok(matches!(part, Expr::InSubquery(_) | Expr::Exists(_))))? {
                     return Ok(Transformed::no(expr));
                 }
-                let name = names.save(&expr);
                 let parts = if is_filter { split_conjunction_owned(expr) } else { vec![expr] };
                 let parts =
                     parts.into_iter().map(|part| rewrite(part, &schema, is_filter)).collect::<Result<Vec<_>>>()?;
-                Ok(Transformed::yes(name.restore(conjunction(parts).unwrap_or(lit(true)))))
+                Ok(Transformed::yes(conjunction(parts).unwrap_or(lit(true))))
             })
         });
         Ok(rewritten?.data)
