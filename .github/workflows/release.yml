@@ -18,7 +18,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: rustup toolchain install 1.100 --profile minimal && rustup default 1.100
       - run: cargo build --release --locked --features cluster
       - name: Query the sample
         run: target/release/lakelens query 'SELECT count(*) FROM local.retail.purchases'

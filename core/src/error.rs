@@ -77,7 +77,7 @@ impl Error {
     /// The name that the hint says was meant, when the error also says where.
     pub fn suggestion(&self) -> Option<&str> {
         self.position?;
-        self.hint.as_ref()?.strip_prefix("Did you mean ")?.strip_suffix('?')
+        self.hint.as_ref()?.strip_circumfix("Did you mean ", '?')
     }
 
     /// Sets the position, unless a more exact one is already known.

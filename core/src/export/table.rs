@@ -4,7 +4,7 @@ use std::io::Write;
 
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
-use comfy_table::{Cell, CellAlignment, Table, presets};
+use comfy_table::{Cell, CellAlignment, ContentLineStyle, Table, presets};
 
 use super::RowWriter;
 use crate::error::Result;
@@ -27,7 +27,8 @@ impl<W: Write> BoxedTable<W> {
 
     fn print(&mut self) -> Result<()> {
         let mut table = Table::new();
-        table.load_preset(presets::UTF8_FULL_CONDENSED).set_style(comfy_table::TableComponent::VerticalLines, '│');
+        let solid = ContentLineStyle::new('│', '│', '│');
+        table.load_style(presets::UTF8_FULL_CONDENSED.header_lines(solid).content_lines(solid));
         table.set_header(self.schema.fields().iter().map(|field| cell(field.name()))).add_rows(self.rows.drain(..));
         for (column, _) in
             table.column_iter_mut().zip(self.schema.fields()).filter(|(_, field)| field.data_type().is_numeric())

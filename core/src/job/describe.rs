@@ -202,7 +202,7 @@ pub(crate) async fn table_layout(planner: &Planner, name: &TableName) -> Result<
         }
         let totals = partitions.entry(if partition.is_valid(file) { partition.value(file) } else { "" }).or_default();
         *totals = (totals.0 + rows, totals.1 + u64::from(size < SMALL_FILE_BYTES));
-        layout.files_by_size[(u64::BITS - size.leading_zeros()) as usize] += 1;
+        layout.files_by_size[size.bit_width() as usize] += 1;
         data_bytes += size;
     }
     let (data_files, all_rows) =

@@ -1,5 +1,7 @@
 //! The commonest numbers and times as text, spelt as Arrow spells them. Its formatter takes several times as long.
 
+use core::fmt::NumBuffer;
+
 use arrow::array::{Array, ArrowPrimitiveType, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Int32Type, Int64Type, TimeUnit};
@@ -49,8 +51,8 @@ fn integers<T: ArrowPrimitiveType<Native: Into<i64>>>(array: &dyn Array) -> Spel
 
 #[inline]
 fn put_decimal(unscaled: i64, scale: usize, out: &mut Vec<u8>) {
-    let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(unscaled.unsigned_abs()).as_bytes();
+    let mut buffer = NumBuffer::new();
+    let digits = unscaled.unsigned_abs().format_into(&mut buffer).as_bytes();
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
     out.extend((unscaled < 0).then_some(b'-'));
     out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });

@@ -1,6 +1,6 @@
 //! Finds files, with their sizes and versions.
 
-use std::fs::Metadata;
+use std::time::SystemTime;
 
 use futures::TryStreamExt;
 use object_store::{ObjectMeta, ObjectStoreExt};
@@ -22,8 +22,8 @@ impl Entry {
         Self { location, size: None, version: None }
     }
 
-    fn on_disk(location: String, facts: &Metadata) -> Self {
-        Self { location, size: Some(facts.len()), version: facts.modified().ok().map(|time| format!("{time:?}")) }
+    fn on_disk(location: String, size: u64, modified: Option<SystemTime>) -> Self {
+        Self { location, size: Some(size), version: modified.map(|time| format!("{time:?}")) }
     }
 
     fn in_bucket(root: &str, object: ObjectMeta) -> Self {
@@ -44,7 +44,9 @@ impl Storage {
             Location::Disk(path) => {
                 let location = location.to_owned();
                 runtime::blocking(move || match std::fs::metadata(path) {
-                    Ok(facts) if facts.is_file() => Ok(Some(Entry::on_disk(location, &facts))),
+                    Ok(facts) if facts.is_file() => {
+                        Ok(Some(Entry::on_disk(location, facts.len(), facts.modified().ok())))
+                    }
                     Ok(facts) if !facts.is_dir() => Err(crate::ErrorKind::Unsupported
                         .error("it is a pipe or a device, which cannot be read twice")
                         .hint("Save it to a file first.")),
@@ -97,9 +99,11 @@ impl Storage {
                             .to_string_lossy()
                             .replace(std::path::MAIN_SEPARATOR, "/");
                         if found.file_type().is_file() {
+                            let facts = found.metadata().map_err(std::io::Error::from)?;
                             entries.push(Entry::on_disk(
                                 format!("{folder}{below}"),
-                                &found.metadata().map_err(std::io::Error::from)?,
+                                facts.len(),
+                                facts.modified().ok(),
                             ));
                         }
                     }

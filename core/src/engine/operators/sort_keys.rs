@@ -28,7 +28,7 @@ fn order_by(
     sort: fn(&mut [u128]),
     sort_short: fn(&mut [u64]),
 ) -> Result<UInt32Array> {
-    let number_bits = usize::BITS - rows.leading_zeros();
+    let number_bits = rows.bit_width();
     let mut words = Words { words: vec![0; rows], free_bits: u128::BITS - number_bits };
     let mut settled = 0;
     while settled < keys.len() && words.pack(&keys[settled].values, keys[settled].options.unwrap_or_default())? {
@@ -68,7 +68,7 @@ impl Words {
     fn pack(&mut self, key: &ArrayRef, options: SortOptions) -> Result<bool> {
         if let Some(numbers) = ordinals(key)? {
             let (low, high) = (min(&numbers).unwrap_or(0), max(&numbers).unwrap_or(0));
-            let (bits, values) = (u64::BITS - high.abs_diff(low).leading_zeros(), numbers.values());
+            let (bits, values) = (high.abs_diff(low).bit_width(), numbers.values());
             return Ok(self.append(key, options, bits, |row| u128::from(values[row].wrapping_sub(low) as u64)));
         }
         Ok(match (key.as_string_view_opt(), key.as_string_opt::<i32>()) {

@@ -134,7 +134,8 @@ impl Ledger {
     pub async fn record(mut self, added: impl Iterator<Item = (String, String)>, write: &Write) -> Result<()> {
         let after = write.table().metadata.current_snapshot().map_or(0, |snapshot| snapshot.sequence_number);
         self.files.extend(added.map(|(path, version)| (path.clone(), Loaded { path, version, after })));
-        let mut writer = Writer::with_codec(&SCHEMA, Vec::new(), Codec::Deflate(DeflateSettings::default()));
+        let mut writer =
+            Writer::with_codec(&SCHEMA, Vec::new(), Codec::Deflate(DeflateSettings::default())).map_err(damaged)?;
         writer.extend_ser(self.files.values()).map_err(damaged)?;
         let location = write.new_manifest_location();
         write.table().storage.write(&location, writer.into_inner().map_err(damaged)?.into()).await?;

@@ -47,7 +47,7 @@ fn mapped(declared: &str, depth: usize) -> (Field, String) {
     let (arguments, field) = (arguments(list), |data_type| Field::new("", data_type, true));
     let (same, inner) = (|data_type| (field(data_type), declared.to_owned()), |text| mapped(text, depth + 1));
     let number = |place: usize| arguments.get(place).and_then(|digits| digits.parse::<u8>().ok()).unwrap_or(0);
-    let zone = || arguments.iter().find_map(|text| text.strip_prefix('\'')?.strip_suffix('\'')).unwrap_or(UTC);
+    let zone = || arguments.iter().find_map(|text| text.strip_circumfix('\'', '\'')).unwrap_or(UTC);
     match (name, &arguments[..]) {
         _ if depth > MAX_DEPTH => (field(Utf8), "String".into()),
         ("Nullable" | "LowCardinality", [only]) => match inner(only) {
@@ -116,7 +116,7 @@ fn element(place: usize, part: &str, depth: usize) -> (Field, String) {
     };
     let (name, declared) = part.split_at(end.unwrap_or(0));
     let (field, sent) = mapped(declared.trim(), depth + 1);
-    let quoted = name.strip_prefix('`').and_then(|rest| rest.strip_suffix('`'));
+    let quoted = name.strip_circumfix('`', '`');
     let plain = quoted.map_or(name.into(), |inner| {
         Vec::from_iter(inner.split("\\\\").map(|part| part.replace("\\`", "`"))).join("\\")
     });
