@@ -87,6 +87,19 @@ TEXTS = [
     "SELECT few, array_agg(DISTINCT upper(tag) ORDER BY upper(tag)), count(DISTINCT lower(tag)) FROM t GROUP BY few",
     "SELECT upper(b.tag), count(*) FROM t a LEFT JOIN t b ON a.many = b.id AND lower(a.tag) < upper(b.tag) GROUP BY 1",
 ]
+BANDS = [
+    f"SELECT {keys}, count(*), sum(id), count(DISTINCT few) FROM t GROUP BY ALL"
+    for keys in (
+        "CASE WHEN many < 0 THEN 'low' WHEN many < 9000 THEN 'a name that is long' ELSE 'high' END",
+        "CASE WHEN sparse > 9 THEN 'a' WHEN tag LIKE '%3' THEN NULL WHEN day IS NULL OR few IN (1, 2) THEN 'a' END",
+        "part, CASE WHEN few BETWEEN 2 AND 4 THEN '' ELSE 'b' END AS a, CASE WHEN many > id THEN 'c' END AS b",
+    )
+]
+NO_BANDS = [
+    "SELECT CASE WHEN few = 0 THEN 'none' WHEN 9 // few > 2 THEN 'some' END, count(*) FROM t GROUP BY 1",
+    "SELECT CASE WHEN few = 0 THEN 'none' ELSE tag END, count(*) FROM t GROUP BY 1",
+    "SELECT CASE WHEN few = 0 THEN 'none' END AS k, part, count(*) FROM t GROUP BY ROLLUP (1, 2)",
+]
 LISTS = [
     "SELECT few, array_agg(sparse ORDER BY tag DESC NULLS FIRST, many, id), count(*) FROM t GROUP BY few",
     "SELECT id // 5 AS k, string_agg(tag, ', ' ORDER BY id DESC) FILTER (WHERE few < 4) FROM t GROUP BY 1",
@@ -175,6 +188,7 @@ KINDS = {
     "joins": JOINS,
     "days": DAYS,
     "filters": FILTERS,
+    "bands": BANDS + NO_BANDS,
     "firsts": FIRSTS,
     "lists": LISTS,
     "rollups": ROLLUPS,
@@ -207,7 +221,7 @@ def test_answers_are_duckdbs(lake, table, kind):
 
 def test_plans_take_the_faster_way(lake, table):
     ways = {"count_distinct(": DISTINCTS, "by_day(": DAYS, "by_text(": TEXTS, "sorted(": LISTS, "first_by(": FIRSTS}
-    for function, queries in ways.items():
+    for function, queries in (ways | {"band(": BANDS}).items():
         assert [sql for sql in queries if function not in plan(lake, sql)] == []
     assert [sql for sql in SEVERAL_READS + ONE_READ if "UnionExec" in plan(lake, sql)] == SEVERAL_READS
 

@@ -14,6 +14,8 @@ mod provider;
 pub(crate) mod text;
 mod typed;
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 pub(crate) use compression::Compression;
 pub(crate) use exec::FileScan;
@@ -22,6 +24,7 @@ use futures::stream::BoxStream;
 pub(crate) use glob::{find, is_no_match};
 pub(crate) use options::ReadOptions;
 pub(crate) use provider::{FileTable, FoundFile, Request};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::error::Result;
 use crate::naming::{place_among, place_of};
@@ -36,22 +39,31 @@ fn piece(decode: impl FnOnce() -> Result<RecordBatch> + Send + 'static) -> Piece
     Box::new(std::iter::once_with(decode))
 }
 
+/// Gives up the room once work on the piece begins. That wakes the reader, which takes over the core, and so must not
+/// happen while the queue of pieces is locked.
+fn released_on_start(mut piece: Piece, room: OwnedSemaphorePermit) -> Piece {
+    let mut room = Some(room);
+    Box::new(std::iter::from_fn(move || {
+        room.take();
+        piece.next()
+    }))
+}
+
 /// Runs `read` on a thread of its own, some megabytes ahead of the stream. It ends early if the stream is dropped.
 ///
-/// `read` gives each item with its size in bytes.
+/// `read` gives each item with its size in bytes. The item keeps that room until its permit is dropped.
 fn read_ahead<T: Send + 'static>(
     read: impl FnOnce(&dyn Fn(T, usize) -> Result<()>) -> Result<()> + Send + 'static,
-) -> BoxStream<'static, Result<T>> {
+) -> BoxStream<'static, Result<(T, OwnedSemaphorePermit)>> {
     use futures::{FutureExt, StreamExt};
-    const SLOTS: usize = 12;
+    const MAX_ITEMS: usize = 12;
     const AHEAD_BYTES: usize = 12 << 20;
-    let (sender, mut receiver) = tokio::sync::mpsc::channel(SLOTS);
+    let ((sender, mut receiver), room) =
+        (tokio::sync::mpsc::unbounded_channel(), Arc::new(Semaphore::new(AHEAD_BYTES)));
     let send = move |item, bytes: usize| {
-        // The larger an item, the emptier the queue must be.
-        let others = (AHEAD_BYTES / bytes.max(1)).min(SLOTS - 1);
-        let slots = futures::executor::block_on(sender.reserve_many(SLOTS - others));
-        let slot = slots.ok().and_then(|mut slots| slots.next());
-        slot.map(|slot| slot.send(item)).ok_or_else(|| crate::ErrorKind::Cancelled.error("Cancelled"))
+        let share = Arc::clone(&room).acquire_many_owned(bytes.clamp(AHEAD_BYTES / MAX_ITEMS, AHEAD_BYTES) as u32);
+        let sent = futures::executor::block_on(share).ok().and_then(|permit| sender.send((item, permit)).ok());
+        sent.ok_or_else(|| crate::ErrorKind::Cancelled.error("Cancelled"))
     };
     let failure = crate::runtime::reading(move || read(&send)).map(|outcome| outcome.err().map(Err));
     futures::stream::poll_fn(move |context| receiver.poll_recv(context))

@@ -26,7 +26,7 @@ pub(super) use distinct_count::DistinctCount;
 pub(super) use first_by::FirstBy;
 pub(super) use probe::Probe;
 pub(super) use reals::Moving;
-pub(super) use scalar::array_function;
+pub(super) use scalar::{array_function, function};
 pub(super) use sum::within_precision;
 
 use crate::error::Result;

@@ -75,7 +75,7 @@ impl ScalarUDFImpl for ArrayFunction {
     }
 }
 
-pub(super) fn function(
+pub(in crate::engine) fn function(
     name: &'static str,
     arguments: usize,
     returns: impl Fn(&[FieldRef]) -> FieldRef + Send + Sync + 'static,

@@ -16,6 +16,9 @@ use futures::TryStreamExt;
 use super::{Plan, Rows, Work, picked, rows, sort_keys};
 use crate::error::{Error, Result};
 
+/// A step gives its batches in a burst, and each partition should work on its next meanwhile.
+const BATCHES_AHEAD: usize = 4;
+
 /// Other inputs may be slow to give their next rows, and under a `LIMIT` few rows are left to merge.
 pub(super) fn of_sorts(plan: &Plan) -> Option<&SortPreservingMergeExec> {
     let merge = plan.downcast_ref::<SortPreservingMergeExec>().filter(|merge| merge.fetch().is_none())?;
@@ -23,11 +26,12 @@ pub(super) fn of_sorts(plan: &Plan) -> Option<&SortPreservingMergeExec> {
     while source.name() == "ProjectionExec" {
         source = source.children()[0];
     }
-    (source.name() == "SortExec" && super::knob("K_MERGE", 1) == 1).then_some(merge)
+    (source.name() == "SortExec").then_some(merge)
 }
 
 pub(super) fn merged_partitions(stock: &SortPreservingMergeExec, work: &Work) -> Result<Rows> {
-    let start = |partition| Ok(spawn_buffered(stock.input().execute(partition, Arc::clone(&work.context))?, 1));
+    let start =
+        |partition| Ok(spawn_buffered(stock.input().execute(partition, Arc::clone(&work.context))?, BATCHES_AHEAD));
     let runs = (0..stock.input().output_partitioning().partition_count()).map(start).collect::<Result<_>>()?;
     Ok(merged(runs, stock.schema(), stock.expr(), usize::MAX, &work.time))
 }

@@ -141,10 +141,6 @@ fn picked(batch: &RecordBatch, rows: &UInt32Array) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new_with_options(batch.schema(), take_arrays(batch.columns(), rows, None)?, &options)?)
 }
 
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
-}
-
 /// Cuts `whole` into batches of the usual size.
 fn in_batches(whole: RecordBatch, work: &Work) -> Rows {
     let (schema, count, step) = (whole.schema(), whole.num_rows(), work.context.session_config().batch_size());

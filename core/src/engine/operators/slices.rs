@@ -90,13 +90,15 @@ pub(super) struct Cutter {
     /// An empty pile in the file that all slices share.
     file: Option<Pile>,
     work: Work,
+    has_loose_rows: bool,
     pub keeps_hashes: bool,
 }
 
 impl Cutter {
     pub fn new(schema: SchemaRef, count: usize, name: &str, work: &Work) -> Self {
         let slices = (0..count).map(|_| Slice::default()).collect();
-        Self { schema, slices, memory: work.reserve(name, true), file: None, work: work.clone(), keeps_hashes: false }
+        let memory = work.reserve(name, true);
+        Self { schema, slices, memory, file: None, work: work.clone(), has_loose_rows: false, keeps_hashes: false }
     }
 
     /// Cuts the next rows of `input`, each to the slice that `places` gives it. `None` at the end of the input.
@@ -107,10 +109,10 @@ impl Cutter {
         input: &mut Option<Rows>,
         places: impl Fn(&RecordBatch) -> Result<Vec<u64>>,
     ) -> Result<Option<bool>> {
-        let shares_text = self.work.context.memory_pool().reserved()
-            < (self.work.limit() / 16).min(super::knob("K_SHARE", 1 << 20) << 20);
+        let shares_text = self.work.context.memory_pool().reserved() < self.work.limit() / 16;
         let Some(batch) = next_round(input, &self.work).await? else { return Ok(None) };
-        let (_timer, places) = (self.work.time.timer(), places(&batch)?);
+        let time = self.work.time.clone();
+        let (_timer, places) = (time.timer(), places(&batch)?);
         let batch = if shares_text { batch } else { tightened(&batch)? };
         let (row_count, bytes) = (batch.num_rows(), batch_bytes(&batch));
         let mut rows_by_slice: Vec<_> =
@@ -129,7 +131,18 @@ impl Cutter {
             slice.hold(part, &self.schema);
         }
         let hash_bytes = if self.keeps_hashes { row_count * size_of::<u32>() } else { 0 };
-        Ok(Some(self.memory.try_grow(bytes + hash_bytes).is_ok()))
+        self.has_loose_rows |= shares_text;
+        Ok(Some(self.memory.try_grow(bytes + hash_bytes).is_ok() || (self.has_loose_rows && self.tighten()?)))
+    }
+
+    /// Returns whether all that is held then fits.
+    fn tighten(&mut self) -> Result<bool> {
+        self.has_loose_rows = false;
+        for batch in self.slices.iter_mut().flat_map(|slice| &mut slice.held) {
+            *batch = tightened(batch)?;
+        }
+        let bytes = self.slices.iter().map(|slice| slice.held_bytes() + size_of_val(&slice.hashes[..])).sum();
+        Ok(self.memory.try_resize(bytes).is_ok())
     }
 
     pub fn held_bytes(&self) -> usize {

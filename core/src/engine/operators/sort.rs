@@ -79,10 +79,10 @@ impl Sorter {
         }
         // A run shrinks once it is sorted, so short ones may spare the disk. After a spill, fewer piles are better.
         let partitions = self.work.context.session_config().target_partitions();
-        let share = self.work.limit() / if self.on_disk.is_empty() { super::knob("K_RUN", 4) * partitions } else { 1 };
+        let share = self.work.limit() / if self.on_disk.is_empty() { 4 * partitions } else { 1 };
         if !fits {
             self.spill().await
-        } else if self.unsorted_bytes > share.min(super::knob("K_MAXRUN", MAX_RUN_BYTES >> 20) << 20) {
+        } else if self.unsorted_bytes > share.min(MAX_RUN_BYTES) {
             self.keep_run()
         } else {
             Ok(())

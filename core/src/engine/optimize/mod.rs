@@ -1,5 +1,6 @@
 //! What Lakelens adds to DataFusion's optimiser.
 
+mod bands;
 mod by_day;
 mod by_text;
 mod distincts;
@@ -29,8 +30,9 @@ pub(super) use subqueries::Subqueries;
 pub(super) async fn physical_plan(state: SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
     let optimized = small_distincts::optimized(&state, plan).await?.map_or_else(|| state.optimize(plan), Ok)?;
     // These bring in functions that could not be sent to a cluster.
-    let for_this_process =
-        |plan, state: &SessionState| lookups::put_in(ordered_lists::sort_afterwards(firsts::by_rank(plan)?)?, state);
+    let for_this_process = |plan, state: &SessionState| {
+        lookups::put_in(bands::by_number(ordered_lists::sort_afterwards(firsts::by_rank(plan)?)?)?, state)
+    };
     physical_plan_with(state, optimized, for_this_process).await
 }
 

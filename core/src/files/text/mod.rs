@@ -26,6 +26,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Fields, Schema};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use tokio::sync::OwnedSemaphorePermit;
 
 use self::chunks::{Chunk, Chunks};
 use self::decoder::Decoder;
@@ -37,7 +38,7 @@ use self::survey::Survey;
 use super::exec::with_rows;
 use super::input::Input;
 use super::needs::Need;
-use super::{Format, Pieces, ReadOptions, Request, piece, place_of, read_ahead};
+use super::{Format, Pieces, ReadOptions, Request, piece, place_of, read_ahead, released_on_start};
 use crate::error::{Error, ErrorKind, Result};
 use crate::iceberg::types::column_type_name;
 use crate::quantity::counted;
@@ -106,7 +107,7 @@ fn parts(
     request: Arc<Request>,
     first: Option<Arc<Layout>>,
     is_sample: bool,
-) -> BoxStream<'static, Result<Part>> {
+) -> BoxStream<'static, Result<(Part, OwnedSemaphorePermit)>> {
     read_ahead(move |emit| {
         let source = match input.format {
             Format::Xlsx => Box::new(std::io::Cursor::new(workbook::as_csv(&input, &request)?)),
@@ -250,9 +251,9 @@ impl TextFiles {
                 this.survey.layout.clone().filter(|_| file > 0),
                 false,
             );
-            let decode = move |part: Part| {
+            let decode = move |(part, room)| {
                 let shared = Arc::clone(&shared);
-                piece(move || shared.0.decode(&part, &shared.1, &shared.2))
+                released_on_start(piece(move || shared.0.decode(&part, &shared.1, &shared.2)), room)
             };
             parts.map_ok(decode).boxed()
         }))

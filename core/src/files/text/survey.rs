@@ -59,7 +59,7 @@ pub(super) async fn survey(inputs: &[Arc<Input>], request: &Arc<Request>) -> Res
         let opened = futures::stream::iter(inputs).map(move |input| {
             futures::future::ready(parts(input, Arc::clone(&shared), first.clone(), !shared.is_thorough))
         });
-        let observe = |part: Part| {
+        let observe = |(part, _): (Part, _)| {
             let request = Arc::clone(request);
             runtime::spawn(runtime::cpu(), async move {
                 let seen = match &part.layout {

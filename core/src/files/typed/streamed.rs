@@ -7,6 +7,7 @@ use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::{FileReader, StreamReader};
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
 use orc_rust::ArrowReaderBuilder;
 use orc_rust::projection::ProjectionMask;
 use orc_rust::schema::TimestampPrecision;
@@ -14,7 +15,7 @@ use orc_rust::statistics::TypeStatistics;
 
 use crate::error::{Result, decoding};
 use crate::files::input::{Cursor, Input};
-use crate::files::{Format, Piece, Pieces, piece, read_ahead};
+use crate::files::{Format, Piece, Pieces, piece, read_ahead, released_on_start};
 use crate::iceberg::AvroFile;
 use crate::runtime::{self, Meter, batch_bytes, rows_within};
 
@@ -51,6 +52,8 @@ pub(super) fn pieces(input: Arc<Input>, roots: Vec<usize>, meter: Arc<Meter>) ->
         meter.bytes_scanned.add(input.stored_bytes());
         Ok(())
     })
+    .map_ok(|(piece, room)| released_on_start(piece, room))
+    .boxed()
 }
 
 /// A writer may have made a batch of any size.
