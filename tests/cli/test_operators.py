@@ -95,6 +95,12 @@ BANDS = [
         "part, CASE WHEN few BETWEEN 2 AND 4 THEN '' ELSE 'b' END AS a, CASE WHEN many > id THEN 'c' END AS b",
     )
 ]
+TOP_GROUPS = [
+    "SELECT CASE WHEN few < 3 THEN 'z' WHEN few < 6 THEN 'm' ELSE 'a' END FROM t GROUP BY 1 ORDER BY 1 LIMIT 2",
+    "SELECT -few AS few FROM t GROUP BY t.few ORDER BY 1 LIMIT 2",
+    "SELECT few, count(*) OVER () FROM t GROUP BY few ORDER BY few LIMIT 2",
+    "SELECT few, max(id) AS last, count(*) OVER () FROM t GROUP BY few ORDER BY last DESC LIMIT 2",
+]
 NO_BANDS = [
     "SELECT CASE WHEN few = 0 THEN 'none' WHEN 9 // few > 2 THEN 'some' END, count(*) FROM t GROUP BY 1",
     "SELECT CASE WHEN few = 0 THEN 'none' ELSE tag END, count(*) FROM t GROUP BY 1",
@@ -189,6 +195,7 @@ KINDS = {
     "days": DAYS,
     "filters": FILTERS,
     "bands": BANDS + NO_BANDS,
+    "top groups": TOP_GROUPS,
     "firsts": FIRSTS,
     "lists": LISTS,
     "rollups": ROLLUPS,
@@ -230,6 +237,15 @@ def test_explain_analyze_counts_the_rows_of_our_own_operators(lake, table):
     steps = plan(lake, "ANALYZE SELECT few, count(*) FROM t GROUP BY few ORDER BY 2").splitlines()
     own = [step for step in steps if "Sort" in step or "mode=Final" in step or "mode=Single" in step]
     assert len(own) >= 2 and all("output_rows=9," in step for step in own), steps
+
+
+@pytest.mark.parametrize("size", [200, 5000])
+def test_a_sample_takes_the_rows_of_every_file_alike(lake, size):
+    lake.run("query", "CREATE TABLE s PARTITIONED BY (p) AS SELECT value // 20000 AS p FROM range(400000)")
+    done = lake.run("query", "--format", "json", f"SELECT p FROM s ORDER BY random() LIMIT {size}")
+    counts = Counter(row["p"] for row in json.loads(done.stdout))
+    # Each of the 20 files is due a twentieth. Chance gives one a fifth less than once in 10^11 runs.
+    assert counts.total() == size and max(counts.values()) < size / 5, counts
 
 
 def test_only_rows_that_fit_are_counted_in_memory(lake, table):

@@ -40,6 +40,8 @@ pub(super) fn session_state(resources: &Resources, session: &Session) -> Result<
     // One shared table spares both sides a shuffle, until there are enough cores to build it apart.
     options.optimizer.hash_join_single_partition_threshold = if partitions <= 4 { usize::MAX } else { 64 << 20 };
     options.optimizer.hash_join_single_partition_threshold_rows = if partitions <= 4 { usize::MAX } else { 4 << 20 };
+    // It finds the sort's key by name, and drops groups that a computed column of that name, or a window, still needs.
+    options.optimizer.enable_topk_aggregation = false;
     // An array indexed by the key beats hashing even when it is mostly empty, if memory is plentiful.
     options.execution.perfect_hash_join_small_build_threshold = (limit / 512).min(32 << 20);
 

@@ -187,9 +187,11 @@ impl Executor<'_> {
         if let Some(more @ 1..) = problems.len().checked_sub(MAX_FILES_NAMED) {
             problems.splice(MAX_FILES_NAMED.., [format!("{} had such problems", counted(more as u64, "more file"))]);
         }
-        let before = Some(format!("; {} loaded before", counted(old.len() as u64, "file")))
-            .filter(|_| !old.is_empty())
-            .unwrap_or_default();
+        let before = if old.is_empty() {
+            String::new()
+        } else {
+            format!("; {} loaded before", counted(old.len() as u64, "file"))
+        };
         let done = if loaded.is_empty() {
             if ledger.is_old() && name.connection != crate::config::LOCAL {
                 ledger.record(std::iter::empty(), &write).await?;
@@ -233,7 +235,7 @@ impl Executor<'_> {
                     .iter()
                     .zip(fields)
                     .all(|(name, field)| is_unnamed(name) || name.value.eq_ignore_ascii_case(&field.name));
-            let columns = Some(&given[..]).filter(|_| !is_in_place);
+            let columns = (!is_in_place).then_some(&given[..]);
             planner.write_rows(write, rows, columns).await
         };
         let guessing = self.planner.for_files(incoming.clone(), false)?;

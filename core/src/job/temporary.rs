@@ -95,7 +95,7 @@ impl Executor<'_> {
         self.fill_temporary(
             &name,
             &fields,
-            Some(existing).filter(|_| !overwrites),
+            (!overwrites).then_some(existing),
             Some(self.fit_temporary(rows, &fields, columns).await?),
         )
         .await?;

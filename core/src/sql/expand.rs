@@ -212,10 +212,8 @@ fn call(function: &Function) -> Result<Option<Expr>> {
 fn multi_if(mut arguments: Vec<Expr>) -> Expr {
     use super::ast::helpers::attached_token::AttachedToken;
     let else_result = arguments.pop().map(Box::new);
-    let conditions = arguments
-        .chunks_exact(2)
-        .map(|pair| CaseWhen { condition: pair[0].clone(), result: pair[1].clone() })
-        .collect();
+    let conditions =
+        arguments.as_chunks().0.iter().cloned().map(|[condition, result]| CaseWhen { condition, result }).collect();
     Expr::Case {
         case_token: AttachedToken::empty(),
         end_token: AttachedToken::empty(),

@@ -8,6 +8,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter::FilterExec;
@@ -35,7 +36,8 @@ impl Route {
             let followed = Arc::clone(expr).transform_up(|part| {
                 let Some(column) = part.downcast_ref::<Column>() else { return Ok(Transformed::no(part)) };
                 let source = source(plan, input, column.index());
-                is_whole &= source.is_some();
+                // The scan would draw a random value anew, and skip rows by the wrong one.
+                is_whole &= source.as_ref().is_some_and(|source| !is_volatile(source));
                 Ok(Transformed::yes(source.unwrap_or(part)))
             });
             Some(followed.ok().filter(|_| is_whole)?.data)

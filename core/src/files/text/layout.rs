@@ -143,7 +143,7 @@ impl Sample {
         let is_spaced = delimiter != b'\t'
             && line.split(char::from(delimiter)).skip(1).all(|rest| rest.starts_with(' '))
             && line.contains(char::from(delimiter));
-        let quote = options.quote.unwrap_or(Some(b'"').filter(|_| !options.has_backslashes));
+        let quote = options.quote.unwrap_or((!options.has_backslashes).then_some(b'"'));
         let usual = Dialect {
             delimiter,
             quote,
@@ -165,7 +165,7 @@ impl Sample {
         let end = if is_whole {
             text.len()
         } else {
-            [b'\n', b'\r']
+            (*b"\n\r")
                 .into_iter()
                 .find_map(|newline| dialect.last_record_end(text.as_bytes(), newline))
                 .unwrap_or(text.len())

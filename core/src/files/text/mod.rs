@@ -111,7 +111,7 @@ fn parts(
     read_ahead(move |emit| {
         let source = match input.format {
             Format::Xlsx => Box::new(std::io::Cursor::new(workbook::as_csv(&input, &request)?)),
-            _ => input.reader(Some(Arc::clone(&request.meter)).filter(|_| !is_sample))?,
+            _ => input.reader((!is_sample).then(|| Arc::clone(&request.meter)))?,
         };
         let mut chunks = Chunks::open(&input, source, request.options.encoding)?;
         let (start, newline) = (chunks.start(), chunks.newline());

@@ -119,7 +119,7 @@ impl Rows {
                 commas(first.saturating_sub(left))
                     .chain(line.iter().copied())
                     .chain(commas(right.saturating_sub(*last)))
-                    .chain([b'\n']),
+                    .chain(*b"\n"),
             );
         }
         csv.into()
