@@ -6,6 +6,7 @@ import pty
 import signal
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -69,6 +70,19 @@ def test_two_first_uses_at_once_make_one_sample(lake):
     both = [lake.start("query", "--format", "json", "SELECT count(*) AS n FROM retail.purchases") for _ in range(2)]
     assert [json.loads(process.communicate()[0]) for process in both] == [[{"n": 1_000_000}]] * 2
     assert "does not exist" in lake.error("DROP TABLE retail.returns; FROM retail.returns")
+
+
+def test_the_reader_of_a_file_does_not_inherit_the_low_priority_of_a_query(lake, tmp_path):
+    (tmp_path / "a.csv").write_text("n\n1\n")
+    script = f"FROM '{tmp_path}/a.csv'; SELECT sum(value % 7) FROM range(1000000000000)"
+    with lake.start("query", "--format", "json", script) as process:
+        try:
+            assert json.loads(process.stdout.readline()) == [{"n": 1}]
+            threads = Path(f"/proc/{process.pid}/task").iterdir()
+            nice = {(t / "comm").read_text().strip(): os.getpriority(os.PRIO_PROCESS, int(t.name)) for t in threads}
+        finally:
+            process.kill()
+    assert nice["lakelens-read"] == os.getpriority(os.PRIO_PROCESS, 0) <= nice["lakelens-cpu"]
 
 
 def test_a_sort_several_times_the_memory_limit_spills_and_is_right(lake, tmp_path):

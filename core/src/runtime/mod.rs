@@ -66,6 +66,8 @@ fn start(builder: &mut Builder) -> Runtime {
 }
 
 pub(crate) fn lower_priority() {
+    // Started later by this thread, the threads for requests and readers would inherit its priority.
+    io();
     // On this 0 to 99 scale 50 is normal. Where the system refuses, queries still run.
     if let Ok(below_normal) = 35u8.try_into() {
         thread_priority::set_current_thread_priority(ThreadPriority::Crossplatform(below_normal)).ok();
