@@ -69,9 +69,10 @@ def prepare(server: SeaweedFs, workload: Workload, data: Path) -> list[str]:
 
 
 def measure(setting: Setting, count: int) -> dict[str, list[Answer]]:
+    # The server's own caches are filled first, so that no engine pays for that, or for flushing this run's files.
     with tempfile.TemporaryDirectory(dir=seaweedfs.cache_folder()) as scratch:
-        # The server's own caches are filled first, so that no engine pays for that.
-        engines.lakelens(setting, Path(scratch) / "warm-up")
+        engines.lakelens(setting, Path(scratch))
+    with tempfile.TemporaryDirectory(dir=seaweedfs.cache_folder()) as scratch:
         runs = {"Lakelens": engines.lakelens(setting, Path(scratch))}
         runs["restart"] = engines.lakelens(dataclasses.replace(setting, queries=setting.queries[:count]), Path(scratch))
     for name in engines.PEERS:
