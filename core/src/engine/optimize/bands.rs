@@ -8,18 +8,15 @@ use arrow::array::{Array, ArrayRef, AsArray, UInt8Array};
 use arrow::compute::{prep_null_mask_filter, take};
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Aggregate, Case, Expr, LogicalPlan, Operator, Projection};
 
+use super::parts::rewriting_groupings;
 use crate::engine::functions::{array_function, function};
 
 pub(super) fn by_number(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let rewrite = |plan: LogicalPlan| match &plan {
-        LogicalPlan::Aggregate(grouping) => Ok(numbered(grouping)?.map_or(Transformed::no(plan), Transformed::yes)),
-        _ => Ok(Transformed::no(plan)),
-    };
-    Ok(plan.transform_up_with_subqueries(rewrite)?.data)
+    rewriting_groupings(plan, numbered)
 }
 
 fn numbered(grouping: &Aggregate) -> Result<Option<LogicalPlan>> {

@@ -8,7 +8,6 @@ use arrow::array::{Array, ArrayRef, AsArray, ListArray, UInt32Array};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{LexicographicalComparator, SortColumn, SortOptions, take};
 use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
 use datafusion::functions::core::expr_fn::r#struct;
 use datafusion::functions_aggregate::array_agg::array_agg_udaf;
@@ -17,14 +16,11 @@ use datafusion::logical_expr::expr::{AggregateFunction, AggregateFunctionParams}
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Projection, cast, lit};
 
+use super::parts::rewriting_groupings;
 use crate::engine::functions::array_function;
 
 pub(super) fn sort_afterwards(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let rewrite = |plan: LogicalPlan| match &plan {
-        LogicalPlan::Aggregate(grouping) => Ok(with_sorts(grouping)?.map_or(Transformed::no(plan), Transformed::yes)),
-        _ => Ok(Transformed::no(plan)),
-    };
-    Ok(plan.transform_up_with_subqueries(rewrite)?.data)
+    rewriting_groupings(plan, with_sorts)
 }
 
 fn with_sorts(grouping: &Aggregate) -> Result<Option<LogicalPlan>> {

@@ -6,7 +6,7 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, TableScan};
 use datafusion::optimizer::Optimizer;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 
@@ -21,6 +21,18 @@ pub(super) fn keeping_names(
         let rewritten = rewrite(expr)?;
         Ok(if rewritten.transformed { rewritten.update_data(|expr| name.restore(expr)) } else { rewritten })
     })
+}
+
+/// Replaces each grouping for which `rewrite` gives a plan.
+pub(super) fn rewriting_groupings(
+    plan: LogicalPlan,
+    rewrite: fn(&Aggregate) -> Result<Option<LogicalPlan>>,
+) -> Result<LogicalPlan> {
+    let replace = |node: LogicalPlan| match &node {
+        LogicalPlan::Aggregate(grouping) => Ok(rewrite(grouping)?.map_or(Transformed::no(node), Transformed::yes)),
+        _ => Ok(Transformed::no(node)),
+    };
+    Ok(plan.transform_up_with_subqueries(replace)?.data)
 }
 
 /// The scan, if `plan` only filters its rows and computes from each.
