@@ -111,7 +111,7 @@ impl Driver {
     pub fn wait_until(&mut self, what: &str, is_ready: impl Fn(&Self) -> bool) {
         let started = Instant::now();
         while !is_ready(self) {
-            assert!(started.elapsed() < PATIENCE, "never saw {what} among {:#?}", self.texts());
+            assert!(started.elapsed() < PATIENCE, "never saw {what} among {:?}", self.texts());
             std::thread::sleep(Duration::from_millis(10));
             self.harness.step();
         }

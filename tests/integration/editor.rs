@@ -1,5 +1,8 @@
 //! Typing, running and keeping SQL in the window.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
 use egui::{Key, Modifiers, Role};
 use lakelens_core::{Home, Lakelens};
 
@@ -146,6 +149,21 @@ fn the_history_is_searched_and_outlasts_the_window() {
     window.click("Remove");
     window.click("History…");
     window.wait_for("Nothing yet");
+}
+
+#[test]
+fn an_open_history_lists_a_run_once_it_ends() {
+    let ((mut window, _home), server) = (fresh(), TcpListener::bind("127.0.0.1:0").unwrap());
+    window.run(&format!("FROM url('http://{}/late.csv')", server.local_addr().unwrap()));
+    window.click("History…");
+    window.wait_for("Nothing yet");
+    std::thread::spawn(move || {
+        for mut request in server.incoming().flatten() {
+            BufReader::new(&request).lines().map_while(Result::ok).find(String::is_empty);
+            request.write_all(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").ok();
+        }
+    });
+    window.wait_until("its entry", |window| window.labels(Role::ListBoxOption).len() == 1);
 }
 
 #[test]

@@ -73,7 +73,7 @@ fn settings_take_effect_and_are_remembered_with_the_layout() {
     window.run("SELECT timestamptz '2026-01-01 00:00:00+00'");
     window.wait_for_cells(&["2026-01-01 09:00:00+09:00"]);
     window.run(
-        "SELECT count(*), min(n) FROM (SELECT row_number() OVER (ORDER BY value * 7 % 1001) AS n FROM range(5000000))",
+        "SELECT count(*), min(n) FROM (SELECT row_number() OVER (ORDER BY value * 7 % 1001) AS n FROM range(500000000))",
     );
     window.wait_for("the spill limit of 5.0 MiB");
     assert!(spill.join("scratch").is_dir());

@@ -104,7 +104,8 @@ impl Source for TableList {
 
 #[derive(Default)]
 pub struct HistoryList {
-    entries: Keyed<String, Vec<HistoryEntry>>,
+    /// By the search and the history's revision.
+    entries: Keyed<(String, u64), Vec<HistoryEntry>>,
     listed: Vec<Item>,
 }
 
@@ -114,7 +115,7 @@ impl Source for HistoryList {
 
     fn items(&mut self, lakelens: &Lakelens, search: &str) -> (&[Item], Option<String>) {
         let zone = lakelens.time_zone();
-        let entries = self.entries.get(search.into(), |search| {
+        let entries = self.entries.get((search.into(), lakelens.history_revision()), |(search, _)| {
             self.listed.clear();
             lakelens.history(search.clone())
         });

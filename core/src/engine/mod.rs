@@ -22,6 +22,7 @@ mod sources;
 mod write;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Release};
 
 use parking_lot::Mutex;
 
@@ -39,7 +40,7 @@ pub use session::Sandbox;
 pub(crate) use session::{Session, Temporary};
 pub(crate) use sources::Found;
 
-use crate::config::{Home, Scratch, Settings, Stored, private_folder};
+use crate::config::{History, Home, Scratch, Settings, Stored, private_folder};
 use crate::error::{Error, Result};
 use crate::runtime::{self, Memory};
 use crate::storage::DiskCache;
@@ -49,6 +50,8 @@ use crate::storage::DiskCache;
 pub(crate) struct Engine {
     pub home: Home,
     pub catalogs: Catalogs,
+    /// Counts this process's changes to the history.
+    pub history_revision: AtomicU64,
     recent_tables: recent::RecentTables,
     budgets: Mutex<Budgets>,
 }
@@ -82,7 +85,15 @@ impl Engine {
             scratch: None,
             settings,
         };
-        Ok(Self { catalogs: Catalogs::new(&home), home, recent_tables: Default::default(), budgets: budgets.into() })
+        let (history_revision, recent_tables) = Default::default();
+        Ok(Self { catalogs: Catalogs::new(&home), home, history_revision, recent_tables, budgets: budgets.into() })
+    }
+
+    /// Blocks.
+    pub fn change_history(&self, change: impl FnOnce(History) -> Result<()>) -> Result<()> {
+        change(History::open(&self.home)?)?;
+        self.history_revision.fetch_add(1, Release);
+        Ok(())
     }
 
     pub fn settings(&self) -> Settings {

@@ -1,6 +1,7 @@
 //! What is kept between launches: settings, the disk cache, tabs and history.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
 
 use super::Lakelens;
 use crate::config::{History, HistoryEntry, Home, Settings, Workspace};
@@ -63,8 +64,13 @@ impl Lakelens {
         self.background(move || History::open(&engine.home)?.search(&search))
     }
 
+    /// Changes when [`Self::history`] would answer anew. A run is stored only after it has shown its outcome.
+    pub fn history_revision(&self) -> u64 {
+        self.engine.history_revision.load(Acquire)
+    }
+
     pub fn clear_history(&self) -> Task<()> {
         let engine = Arc::clone(&self.engine);
-        self.background(move || History::open(&engine.home)?.clear())
+        self.background(move || engine.change_history(|history| history.clear()))
     }
 }

@@ -29,7 +29,7 @@ pub use task::{Task, Wake};
 use tokio_util::sync::CancellationToken;
 
 use self::execute::Executor;
-use crate::config::{History, HistoryEntry, LastRun, ScheduledJob};
+use crate::config::{HistoryEntry, LastRun, ScheduledJob};
 use crate::engine::{Engine, Planner, Session, TableName};
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::Format;
@@ -159,7 +159,7 @@ impl Job {
                 let rows = runner.shared.state.lock().meter.rows.get();
                 let entry = HistoryEntry { started_ms, sql: script, elapsed, rows, error };
                 // The history's own list shows why it cannot be opened.
-                History::open(&runner.engine.home).and_then(|history| history.add(&entry)).ok();
+                runner.engine.change_history(|history| history.add(&entry)).ok();
             }
             runner.shared.update(|state| state.is_idle = true);
         });
