@@ -32,7 +32,9 @@ pub(crate) const STACK_BYTES: usize = 64 << 20;
 const BLOCKING_THREADS: usize = 12;
 
 pub(crate) fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    // On Linux, each answer takes reading several files.
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
 }
 
 /// Runs requests, so that busy queries cannot starve them.

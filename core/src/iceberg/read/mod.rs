@@ -2,6 +2,7 @@
 
 pub(super) mod avro;
 mod conform;
+pub(super) mod dictionary;
 mod ids;
 mod number_lists;
 mod orc;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, UInt8Array, UInt16Array, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array, StringViewArray, UInt8Array, UInt16Array, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat, take};
 use arrow::datatypes::{UInt8Type, UInt16Type};
@@ -10,6 +10,7 @@ use datafusion::common::HashMap;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 
 use super::packed::mask_of;
+use crate::error::Result;
 use crate::runtime::{CacheKey, Memory};
 
 /// A shared dictionary grows to at most this many times the values of the batch that adds to it.
@@ -39,12 +40,15 @@ impl Coded {
     pub fn new(array: &ArrayRef, shelf: Shelf) -> Option<Self> {
         let (first_rows, own_codes) = distinct_rows(array.as_string_view())?;
         let (values, shared_codes) = shelf.share(&take(array, &UInt32Array::from(first_rows), None).ok()?)?;
-        let codes = own_codes.iter().map(|own| shared_codes[usize::from(*own)]);
+        Some(Self::of(values, own_codes.iter().map(|own| shared_codes[usize::from(*own)])))
+    }
+
+    fn of(values: ArrayRef, codes: impl Iterator<Item = u16>) -> Self {
         let codes: ArrayRef = match values.len() {
             ..=0x100 => Arc::new(UInt8Array::from_iter_values(codes.map(|code| code as u8))),
             _ => Arc::new(UInt16Array::from_iter_values(codes)),
         };
-        Some(Self { values, codes })
+        Self { values, codes }
     }
 
     /// Spreads a verdict on each value over the rows that have it.
@@ -64,6 +68,34 @@ impl Coded {
                 mask_of(self.codes.as_primitive::<UInt16Type>().values(), |code| passes[usize::from(code)])
             }
         }
+    }
+}
+
+/// The values that all batches of a column are coded by.
+pub(super) struct Codebook {
+    values: ArrayRef,
+    /// The same and then a null, for the batches that have one. It would slow the others.
+    with_null: Option<ArrayRef>,
+}
+
+impl Codebook {
+    /// With the code of each of `own`. `None` unless they are text, and leave a code for null.
+    pub fn new(own: &ArrayRef, shelf: Shelf) -> Option<(Self, Vec<u16>)> {
+        own.as_string_view_opt()?;
+        let (values, codes) = shelf.share(own)?;
+        u16::try_from(values.len()).is_ok().then_some((Self { values, with_null: None }, codes))
+    }
+
+    pub fn rows(&mut self, codes: &Int32Array) -> Result<Coded> {
+        if codes.null_count() == 0 {
+            return Ok(Coded::of(Arc::clone(&self.values), codes.values().iter().map(|code| *code as u16)));
+        }
+        let values = match self.with_null.take() {
+            Some(values) => values,
+            None => concat(&[&self.values, &StringViewArray::new_null(1)])?,
+        };
+        let codes = codes.iter().map(|code| code.unwrap_or(self.values.len() as i32) as u16);
+        Ok(Coded::of(Arc::clone(self.with_null.insert(values)), codes))
     }
 }
 

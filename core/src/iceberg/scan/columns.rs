@@ -8,9 +8,11 @@ use arrow::array::ArrayRef;
 use datafusion::parquet::arrow::arrow_reader::RowSelection;
 
 use super::coded::Shelf;
+use super::labelled::{self, PackedBatches};
 use super::packed::Packed;
 use super::unit::OpenFile;
 use crate::error::{Result, decoding};
+use crate::iceberg::read::dictionary::Dictionary;
 use crate::iceberg::read::parquet::{Footer, too_few_rows};
 use crate::iceberg::read::{BATCH_ROWS, Batches, Wanted, memory_size, repeat};
 use crate::runtime::CacheKey;
@@ -105,8 +107,14 @@ fn cache_key(file: &OpenFile, row_group: usize, rows: usize, column: &Wanted) ->
     CacheKey { file: Arc::clone(&file.key.file), part: ((row_group as u64) << 32 | column.field.id as u64, shape) }
 }
 
-fn shelf<'a>(file: &'a OpenFile, column: &Wanted) -> Shelf<'a> {
-    let table = &file.selector.scan.table;
+/// The scan's column `index`, from values of the file's column `root`.
+fn conformed(file: &OpenFile, index: usize, root: usize, raw: &ArrayRef) -> Result<ArrayRef> {
+    let (column, footer) = (&file.selector.columns[index], file.footer().ok_or_else(too_few_rows)?);
+    file.conformer.conform(&column.field, &column.data_type, &footer.ids.children[root], raw)
+}
+
+fn shelf(file: &OpenFile, index: usize) -> Shelf<'_> {
+    let (table, column) = (&file.selector.scan.table, &file.selector.columns[index]);
     let key = CacheKey { file: table.metadata.uuid.as_str().into(), part: (column.field.id as u64, 0) };
     Shelf { memory: &table.memory, key }
 }
@@ -116,8 +124,11 @@ pub(super) struct ColumnReader {
     file: Arc<OpenFile>,
     group: Arc<GroupColumns>,
     indices: Vec<usize>,
+    /// The columns that `decoder` gives.
     roots: Vec<usize>,
     decoder: Option<Batches>,
+    /// For each of `indices`, if it is read by its dictionary instead.
+    labelled: Vec<Option<PackedBatches>>,
     /// What was decoded so far, for each of `indices`.
     decoded: Option<Vec<Decoded>>,
 }
@@ -131,21 +142,43 @@ impl ColumnReader {
         indices: Vec<usize>,
         only: Option<&[usize]>,
     ) -> Result<Self> {
-        let roots = group.roots(|index| indices.contains(&index));
-        let (mut decoder, mut decoded) = (None, None);
+        let mut roots = group.roots(|index| indices.contains(&index));
+        let (mut decoder, mut decoded, mut labelled) = (None, None, Vec::new());
         if let Some((footer, row_group)) = file.footer().zip(group.row_group).filter(|_| !roots.is_empty()) {
             let (stored, all) = (&footer.row_groups()[row_group], Vec::from_iter(0..group.batches()));
             let rows = only.or(group.is_head.then_some(&all)).map(|batches| {
                 let ranges = batches.iter().map(|batch| group.batch_rows(*batch));
                 RowSelection::from_consecutive_ranges(ranges, group.rows)
             });
-            decoder = Some(decoding(&file.location, || footer.decode(chunks.to_vec(), Some(row_group), &roots, rows))?);
             // Each core holds one unit's columns outside the budget until they are whole.
             let expected_bytes = stored.total_byte_size() as usize + group.rows * roots.len() * 16;
             let fits = expected_bytes < file.selector.scan.table.memory.cache_room() / (4 * crate::runtime::cores());
             decoded = (fits && only.is_none()).then(|| indices.iter().map(|_| Vec::new()).collect());
+            decoding(&file.location, || {
+                let mut others = Vec::new();
+                for &index in &indices {
+                    labelled.push(match group.sources[index] {
+                        Source::Stored(root)
+                            if rows.is_none()
+                                && let Some(dictionary) = Dictionary::open(footer, row_group, root, chunks)? =>
+                        {
+                            let values = conformed(file, index, root, &dictionary.values)?;
+                            Some(labelled::batches(dictionary, values, shelf(file, index))?)
+                        }
+                        _ => {
+                            others.push(index);
+                            None
+                        }
+                    });
+                }
+                roots = group.roots(|index| others.contains(&index));
+                if !roots.is_empty() {
+                    decoder = Some(footer.decode(chunks.to_vec(), Some(row_group), &roots, rows)?);
+                }
+                Ok(())
+            })?;
         }
-        Ok(Self { file: Arc::clone(file), group: Arc::clone(group), indices, roots, decoder, decoded })
+        Ok(Self { file: Arc::clone(file), group: Arc::clone(group), indices, roots, decoder, labelled, decoded })
     }
 
     /// Fills in this reader's columns. Batches come in order, and none that it may read is left out.
@@ -160,23 +193,25 @@ impl ColumnReader {
                     Source::Constant(array) => Some(Packed::Plain(array.slice(0, rows))),
                     Source::Cached(column) => Some(column[batch].clone()),
                     Source::Stored(root) => {
-                        let (stored, footer) = stored.as_ref().zip(file.footer()).ok_or_else(too_few_rows)?;
-                        let (column, raw) = (
-                            &file.selector.columns[index],
-                            stored.column(self.roots.partition_point(|other| other < root)),
-                        );
-                        let array = file.conformer.conform(
-                            &column.field,
-                            &column.data_type,
-                            &footer.ids.children[*root],
-                            raw,
-                        )?;
-                        let cached = self
-                            .decoded
-                            .as_mut()
-                            .map(|decoded| decoded[slot].push_mut(Packed::new(&array, shelf(file, column))).clone());
-                        // Text is tested faster as codes. Numbers would only have to be widened again.
-                        cached.filter(|cached| matches!(cached, Packed::Coded(_))).or(Some(Packed::Plain(array)))
+                        let packed = match &mut self.labelled[slot] {
+                            Some(batches) => batches.next().transpose()?.filter(|packed| packed.len() == rows),
+                            None => {
+                                let place = self.roots.partition_point(|other| other < root);
+                                let raw = stored.as_ref().map(|stored| stored.column(place));
+                                raw.map(|raw| conformed(file, index, *root, raw)).transpose()?.map(Packed::Plain)
+                            }
+                        };
+                        Some(match (packed.ok_or_else(too_few_rows)?, &mut self.decoded) {
+                            (Packed::Plain(array), Some(decoded)) => {
+                                match decoded[slot].push_mut(Packed::new(&array, shelf(file, index))) {
+                                    // Text is tested faster as codes. Numbers would only have to be widened again.
+                                    coded @ Packed::Coded(_) => coded.clone(),
+                                    _ => Packed::Plain(array),
+                                }
+                            }
+                            (packed, Some(decoded)) => decoded[slot].push_mut(packed).clone(),
+                            (packed, None) => packed,
+                        })
                     }
                 };
             }

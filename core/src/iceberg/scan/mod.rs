@@ -9,6 +9,7 @@ mod deletes;
 mod deletion_vector;
 mod exec;
 mod feed;
+mod labelled;
 mod narrow;
 mod packed;
 mod provider;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, PrimitiveArray, UInt8Array, UInt16Array};
+use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, Int32Array, PrimitiveArray, UInt8Array, UInt16Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, max};
 use arrow::datatypes::{
@@ -52,9 +52,9 @@ impl Narrow {
         }
     }
 
-    fn of<T: Copy + Ord + Into<i128>>(array: &ArrayRef, values: &[T]) -> Option<Self> {
+    fn of<T: Copy + Ord + Into<i128>>(array: &dyn Array, values: &[T]) -> Option<Self> {
         fn distances<T: Copy + Into<i128>, N: ArrowPrimitiveType>(
-            array: &ArrayRef,
+            array: &dyn Array,
             values: &[T],
             base: i64,
             shorten: impl Fn(i64) -> N::Native,
@@ -80,6 +80,23 @@ impl Narrow {
             _ => return None,
         };
         Some(Self { base, distances, data_type: array.data_type().clone(), divisor: 1.0 })
+    }
+
+    /// Its distances, if they are short enough to be the labels of a Parquet dictionary.
+    pub fn labels(&self) -> Option<Int32Array> {
+        let labels = cast(&self.distances, &DataType::Int32).ok()?;
+        (labels.null_count() == 0).then(|| labels.as_primitive().clone())
+    }
+
+    /// Other rows, at `distances` that are among its own.
+    pub fn rows(&self, distances: &Int32Array) -> Self {
+        let (base, distances) = match self.distances.data_type() {
+            DataType::UInt8 => (0, Arc::new(distances.unary::<_, UInt8Type>(|distance| distance as u8)) as ArrayRef),
+            // These rows may lie closer together than all do.
+            _ if let Some(closer) = Self::of(distances, distances.values()) => (closer.base, closer.distances),
+            _ => (0, Arc::new(distances.unary::<_, UInt32Type>(|distance| distance as u32)) as _),
+        };
+        Self { base: self.base + base, distances, ..self.clone() }
     }
 
     /// The values at `distances`, which are some of its own.

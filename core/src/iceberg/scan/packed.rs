@@ -41,6 +41,13 @@ impl Packed {
         packed.unwrap_or_else(|| Self::Plain(Arc::clone(array)))
     }
 
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Plain(rows) | Self::List { lists: rows, .. } | Self::Coded(Coded { codes: rows, .. }) => rows.len(),
+            Self::Narrow(narrow) => narrow.distances.len(),
+        }
+    }
+
     /// The arrays that hold its memory.
     pub fn parts(&self) -> Vec<&ArrayRef> {
         match self {
