@@ -49,6 +49,35 @@ TEXT_GROUPS = [
         avg(few) AS mean, min(tag) AS least FROM t GROUP BY {keys})"""
     for keys in ("label", "label, day, id % 2 = 0", "tag, many", "tag, few / 2", "ROLLUP (label, few)")
 ]
+SLOTS = [
+    f"""SELECT count(*), sum(n * hash), max(mean), max(least), sum(odd) FROM (SELECT count(*) AS n, sum(id) % 999 AS hash,
+        avg(few) AS mean, min(tag) AS least, count(*) FILTER (WHERE sparse % 2 = 1) AS odd FROM t GROUP BY {keys})"""
+    for keys in (
+        "many",
+        "id // 3 * 99",
+        "-id // 3, few < 5",
+        "day, sparse",
+        "tag, few::tinyint, part",
+        "since::timestamp, tag",
+        "(sparse - 9)::decimal(20, 1), few / 2",
+        "CASE WHEN id > 50000 THEN id * 99991 ELSE few END",
+        "CASE WHEN id > 30000 THEN sparse END, tag || few",
+    )
+]
+# Each side has enough rows to be numbered.
+PAIRS = [
+    f"SELECT count(*), sum(a.id), {sums} FROM t a {kind} JOIN (FROM t WHERE part < 2) b ON {keys}"
+    for kind, sums in [(kind, "sum(b.id), max(b.tag)") for kind in ("", "LEFT", "RIGHT", "FULL")]
+    + [(kind, "max(a.tag)") for kind in ("SEMI", "ANTI")]
+    for keys in (
+        "a.many = b.many AND a.sparse = b.few",
+        "a.id + 900 = b.id AND a.since = b.since AND a.few = b.few AND a.sparse < b.sparse",
+        "a.day::timestamp = b.day::timestamp AND a.many = -b.many",
+    )
+] + [
+    "SELECT count(*) FROM t a JOIN t b ON a.many IS NOT DISTINCT FROM b.many AND a.sparse IS NOT DISTINCT FROM b.sparse",
+    "SELECT count(*) FROM t a JOIN t b ON a.id * 99999999999 = b.id * 99999999999 AND a.id * 99999 = b.id * 99999",
+]
 PAGES = [
     f"SELECT id, tag FROM t ORDER BY {keys} LIMIT 9 OFFSET {offset}"
     for offset in (4100, 9000, 69995)
@@ -185,11 +214,16 @@ SPANS = [
 # A column is packed once it has been read, so each runs twice.
 FILTERS = 2 * [
     f"SELECT count(*), sum(id) FROM t WHERE {test}"
-    for test in ("few % 4 <> 1", "few IN (0, 2, 8, 11)", "month(day) = 3", "month(since) = 3", "sparse % 2 = 0")
+    for test in (
+        *("few % 4 <> 1", "few IN (0, 2, 8, 11)", "month(day) = 3", "month(since) = 3", "sparse % 2 = 0"),
+        *("label LIKE '%77%'", "label NOT LIKE '%: 4_7%1' AND few > 0", "label LIKE '%1one%'", "label ILIKE '%S: 12%'"),
+    )
 ]
 KINDS = {
     "distinct": DISTINCTS + OTHER_DISTINCTS + SEVERAL_READS + ONE_READ,
     "text groups": TEXT_GROUPS,
+    "slots": SLOTS,
+    "pairs": PAIRS,
     "pages": PAGES,
     "joins": JOINS,
     "days": DAYS,
@@ -231,6 +265,13 @@ def test_plans_take_the_faster_way(lake, table):
     for function, queries in (ways | {"band(": BANDS}).items():
         assert [sql for sql in queries if function not in plan(lake, sql)] == []
     assert [sql for sql in SEVERAL_READS + ONE_READ if "UnionExec" in plan(lake, sql)] == SEVERAL_READS
+
+
+def test_a_join_on_two_keys_skips_the_files_that_either_rules_out(lake):
+    rows = "SELECT value // 50000 AS p, value % 50000 AS k FROM range(400000)"
+    lake.run("query", f"CREATE TABLE a PARTITIONED BY (p) AS {rows}; CREATE TABLE b AS FROM ({rows}) WHERE p = 3")
+    sql = "SELECT count(*) AS n FROM a JOIN b ON a.k = b.k AND a.p = b.p"
+    assert (lake.results(sql), lake.stats(sql)["files_pruned"]) == ([[{"n": 50000}]], 7)
 
 
 def test_explain_analyze_counts_the_rows_of_our_own_operators(lake, table):

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use arrow::array::RecordBatch;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlanProperties;
@@ -12,7 +13,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::replay::Replay;
-use super::{Plan, Rows, Work, clustered, rows, sliced_join, with_inputs};
+use super::{Plan, Rows, Work, clustered, numbered_join, rows, sliced_join, with_inputs};
 use crate::error::Result;
 use crate::runtime::{self, batch_bytes, compact};
 
@@ -53,10 +54,19 @@ pub(super) fn prepare(stock: Plan, work: Work) -> Prepared {
             gathering.push(runtime::spawn(runtime::cpu(), gather));
         }
         let gathered = try_join_all(gathering).await?;
-        let plan = if is_too_large.load(Relaxed) {
-            sliced_join::plan(&stock, gathered, &memory, &work).await?
-        } else {
-            with_inputs(&stock, vec![Replay::like(&build, gathered), probe])?
+        let numbered = match (stock.downcast_ref(), &gathered[..]) {
+            (Some(join), [(batches, None)]) => numbered_join::plan(join, batches, &work)?,
+            _ => None,
+        };
+        let whole = |(batches, rest): Gathered| {
+            let rest = futures::stream::iter(rest).flatten().err_into();
+            rows(build.schema(), futures::stream::iter(batches).map(Ok).chain(rest))
+        };
+        let gathered = gathered.into_iter().map(whole).collect();
+        let plan = match numbered {
+            Some(plan) => plan,
+            None if is_too_large.load(Relaxed) => sliced_join::plan(&stock, gathered, &memory, &work).await?,
+            None => with_inputs(&stock, vec![Replay::like(&build, gathered), probe])?,
         };
         let partitions = vec![Some((plan, memory)); stock.output_partitioning().partition_count()];
         Ok(Arc::new(Ready(Mutex::new(partitions))))
@@ -64,22 +74,25 @@ pub(super) fn prepare(stock: Plan, work: Work) -> Prepared {
     prepare.boxed().shared()
 }
 
-/// Reads ahead while the rows fit. Returns all of the rows, read or not.
+/// The rows that were read, and any input that is left.
+type Gathered = (Vec<RecordBatch>, Option<Rows>);
+
+/// Reads ahead while the rows fit.
 async fn gather(
     mut input: Rows,
     keys: Option<Vec<Arc<dyn PhysicalExpr>>>,
     memory: Arc<MemoryReservation>,
     is_too_large: Arc<AtomicBool>,
     work: Work,
-) -> Result<Rows> {
-    let (schema, mut batches) = (input.schema(), Vec::new());
+) -> Result<Gathered> {
+    let mut batches = Vec::new();
     while !is_too_large.load(Relaxed) {
         let Some(batch) = input.try_next().await? else {
             if let Some(keys) = keys {
                 let _timer = work.time.timer();
                 batches = clustered::by_key(batches, &keys)?;
             }
-            return Ok(rows(schema, futures::stream::iter(batches).map(Ok)));
+            return Ok((batches, None));
         };
         let batch = compact(&batch)?;
         let bytes = table_bytes(batch_bytes(&batch), batch.num_rows());
@@ -90,5 +103,5 @@ async fn gather(
         }
         batches.push(batch);
     }
-    Ok(rows(schema, futures::stream::iter(batches).map(Ok).chain(input.err_into())))
+    Ok((batches, Some(input)))
 }

@@ -4,12 +4,15 @@
 
 mod aggregate;
 mod clustered;
+mod digits;
 mod frames;
 mod hashed_groups;
 mod join;
 mod merge;
+mod numbered_join;
 mod paced;
 mod peers;
+mod places;
 mod projection;
 mod ranks;
 mod replay;
@@ -17,11 +20,11 @@ mod rollup;
 mod running;
 mod sliced_join;
 mod slices;
+mod slot_groups;
 mod sort;
 mod sort_keys;
 mod spill;
 mod steps;
-mod text_groups;
 mod tight;
 mod top;
 mod totals;

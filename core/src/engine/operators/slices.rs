@@ -90,7 +90,6 @@ pub(super) struct Cutter {
     /// An empty pile in the file that all slices share.
     file: Option<Pile>,
     work: Work,
-    has_loose_rows: bool,
     pub keeps_hashes: bool,
 }
 
@@ -98,7 +97,7 @@ impl Cutter {
     pub fn new(schema: SchemaRef, count: usize, name: &str, work: &Work) -> Self {
         let slices = (0..count).map(|_| Slice::default()).collect();
         let memory = work.reserve(name, true);
-        Self { schema, slices, memory, file: None, work: work.clone(), has_loose_rows: false, keeps_hashes: false }
+        Self { schema, slices, memory, file: None, work: work.clone(), keeps_hashes: false }
     }
 
     /// Cuts the next rows of `input`, each to the slice that `places` gives it. `None` at the end of the input.
@@ -131,18 +130,7 @@ impl Cutter {
             slice.hold(part, &self.schema);
         }
         let hash_bytes = if self.keeps_hashes { row_count * size_of::<u32>() } else { 0 };
-        self.has_loose_rows |= shares_text;
-        Ok(Some(self.memory.try_grow(bytes + hash_bytes).is_ok() || (self.has_loose_rows && self.tighten()?)))
-    }
-
-    /// Returns whether all that is held then fits.
-    fn tighten(&mut self) -> Result<bool> {
-        self.has_loose_rows = false;
-        for batch in self.slices.iter_mut().flat_map(|slice| &mut slice.held) {
-            *batch = tightened(batch)?;
-        }
-        let bytes = self.slices.iter().map(|slice| slice.held_bytes() + size_of_val(&slice.hashes[..])).sum();
-        Ok(self.memory.try_resize(bytes).is_ok())
+        Ok(Some(self.memory.try_grow(bytes + hash_bytes).is_ok()))
     }
 
     pub fn held_bytes(&self) -> usize {

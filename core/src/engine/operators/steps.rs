@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::replay::Replay;
 use super::slices::in_rounds;
-use super::{Plan, Rows, Work, deferred, rollup, rows, text_groups, with_inputs};
+use super::{Plan, Rows, Work, deferred, rollup, rows, slot_groups, with_inputs};
 use crate::error::Result;
 
 /// From raw rows to states. A table that has taken its small share of memory passes its groups on and starts again.
@@ -20,20 +20,20 @@ pub(super) fn first_step(step: &Plan, raw: Rows, work: Work) -> Rows {
     let room = (work.limit() / 32).min(if has_sketch { 256 << 20 } else { 16 << 20 });
     // Such an aggregate is called once for each group of each batch.
     let goes_group_by_group = aggregates.iter().any(|aggregate| !aggregate.groups_accumulator_supported());
-    let (step, mut raw) = (Arc::clone(step), Some(if goes_group_by_group { in_rounds(raw, &work) } else { raw }));
+    let (step, raw) = (Arc::clone(step), if goes_group_by_group { in_rounds(raw, &work) } else { raw });
     deferred(step.schema(), async move {
-        if let Some(stock) = step.downcast_ref().filter(|stock| rollup::suits(stock))
-            && let Some(raw) = raw.take()
-        {
-            return rollup::states(&step, stock, raw, work);
-        }
-        let first = match step.downcast_ref().filter(|stock| text_groups::suits(stock)) {
-            Some(stock) => text_groups::states(stock, &mut raw, room, &work).await?,
-            None => None,
+        let (hashing, paid) = (Arc::clone(&step), work.clone());
+        let by_hashing = move |raw| {
+            let stock = |raw| Ok(with_inputs(&hashing, vec![Replay::of(vec![raw])])?.execute(0, paid.capped(room))?);
+            timed_but_for(raw, stock, &paid)
         };
-        let stock = |raw| Ok(with_inputs(&step, vec![Replay::of(vec![raw])])?.execute(0, work.capped(room))?);
-        let rest = futures::stream::iter(raw.map(|raw| timed_but_for(raw, stock, &work)).transpose()?).flatten();
-        Ok(rows(step.schema(), futures::stream::iter(first.map(Ok)).chain(rest.err_into())))
+        match step.downcast_ref() {
+            Some(stock) if rollup::suits(stock) => rollup::states(&step, stock, raw, work),
+            Some(stock) if slot_groups::suits(stock) => {
+                slot_groups::states(stock, raw, (work.limit() / 32).min(room.max(64 << 20)), work, by_hashing)
+            }
+            _ => by_hashing(raw),
+        }
     })
 }
 

@@ -204,8 +204,8 @@ impl ColumnReader {
                         Some(match (packed.ok_or_else(too_few_rows)?, &mut self.decoded) {
                             (Packed::Plain(array), Some(decoded)) => {
                                 match decoded[slot].push_mut(Packed::new(&array, shelf(file, index))) {
-                                    // Text is tested faster as codes. Numbers would only have to be widened again.
-                                    coded @ Packed::Coded(_) => coded.clone(),
+                                    // Text is tested faster when packed. Numbers would only have to be widened again.
+                                    text @ (Packed::Coded(_) | Packed::Text(_)) => text.clone(),
                                     _ => Packed::Plain(array),
                                 }
                             }

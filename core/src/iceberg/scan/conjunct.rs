@@ -8,7 +8,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::prep_null_mask_filter;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::physical_expr::expressions::{BinaryExpr, Column, Literal};
+use datafusion::physical_expr::expressions::{BinaryExpr, Column, LikeExpr, Literal};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
@@ -16,6 +16,7 @@ use datafusion::physical_expr_common::physical_expr::is_volatile;
 use super::coded::Coded;
 use super::narrow::Narrow;
 use super::packed::{Packed, unpack_batch};
+use super::text::Text;
 use crate::error::Result;
 
 /// With more than one row in this many left, testing every row is faster than picking them out.
@@ -64,9 +65,13 @@ impl Conjunct {
         {
             return Ok(&mask & &passed);
         }
-        let passed = self.evaluate(&unpack_batch(&self.schema, &columns, rows, Some(&mask))?)?;
-        let mut narrowed = BooleanBufferBuilder::new(rows);
-        narrowed.append_n(rows, false);
+        self.on_picked_rows(&columns, &mask)
+    }
+
+    fn on_picked_rows(&self, columns: &[&Packed], mask: &BooleanBuffer) -> Result<BooleanBuffer> {
+        let passed = self.evaluate(&unpack_batch(&self.schema, columns, mask.len(), Some(mask))?)?;
+        let mut narrowed = BooleanBufferBuilder::new(mask.len());
+        narrowed.append_n(mask.len(), false);
         mask.set_indices().zip(&passed).for_each(|(row, passes)| narrowed.set_bit(row, passes));
         Ok(narrowed.finish())
     }
@@ -80,8 +85,22 @@ impl Conjunct {
         match columns {
             [Packed::Coded(coded)] if coded.values.len() < rows => self.by_value(coded),
             [Packed::Narrow(narrow)] => self.by_distance(narrow).or_else(|| self.by_value(&narrow.as_codes()?)),
+            [Packed::Text(text)] => self.by_search(text, columns),
             _ => None,
         }
+    }
+
+    /// Tests `LIKE` only on the rows that hold the longest plain part of its pattern.
+    fn by_search(&self, text: &Text, columns: &[&Packed]) -> Option<BooleanBuffer> {
+        let like = self.expr.downcast_ref::<LikeExpr>();
+        let like = like.filter(|like| like.expr().is::<Column>() && !like.case_insensitive())?;
+        let candidates = text.candidates(like.pattern().downcast_ref::<Literal>()?.value().try_as_str()??)?;
+        let mut passed = self.on_picked_rows(columns, &candidates).ok()?;
+        if like.negated() {
+            passed |= &!&candidates;
+            text.0.nulls().inspect(|nulls| passed &= nulls.inner());
+        }
+        Some(passed)
     }
 
     fn by_distance(&self, narrow: &Narrow) -> Option<BooleanBuffer> {
@@ -105,5 +124,36 @@ impl Conjunct {
             Some(verdict) => verdict.values().clone(),
             None => BooleanBuffer::new_unset(batch.num_rows()),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, StringViewArray};
+    use datafusion::common::ScalarValue;
+    use datafusion::physical_expr::expressions::lit;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 1000, ..crate::fuzz::seeded() })]
+
+        #[test]
+        fn searching_packed_text_agrees_with_testing_each_row(
+            rows in prop::collection::vec(prop::option::weighted(0.9, "[abéB%]{0,6}(-{13})?[abé]{0,3}"), 0..200),
+            pattern in r"%?([abé_%]|\\%){0,5}%?",
+            [is_negated, ignores_case]: [bool; 2],
+        ) {
+            let rows = rows.into_iter().chain([Some("-".repeat(2500))]);
+            let array: ArrayRef = Arc::new(StringViewArray::from_iter(rows));
+            let (packed, count) = (Packed::Text(Text::new(&array).unwrap()), array.len());
+            prop_assert_eq!(&packed.unpack(None).unwrap(), &array);
+            let batch = RecordBatch::try_from_iter_with_nullable([("x", array, true)]).unwrap();
+            let pattern = lit(ScalarValue::Utf8View(Some(pattern)));
+            let like = Arc::new(LikeExpr::new(is_negated, ignores_case, Arc::new(Column::new("x", 0)), pattern));
+            let conjunct = Conjunct::new(&(like as _), &batch.schema()).unwrap();
+            prop_assert_eq!(conjunct.narrow(None, &[Some(packed)], count).unwrap(), conjunct.evaluate(&batch).unwrap());
+        }
     }
 }

@@ -17,6 +17,7 @@ mod prune;
 mod select;
 #[cfg(feature = "cluster")]
 mod sent;
+mod text;
 mod unit;
 
 use std::sync::Arc;

@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
 
 use super::coded::{Coded, Shelf};
 use super::narrow::Narrow;
+use super::text::Text;
 use crate::error::Result;
 
 #[derive(Clone)]
@@ -16,6 +17,7 @@ pub(super) enum Packed {
     Plain(ArrayRef),
     Narrow(Narrow),
     Coded(Coded),
+    Text(Text),
     /// The lists hold the distances of their items.
     List {
         lists: ArrayRef,
@@ -27,7 +29,9 @@ pub(super) enum Packed {
 impl Packed {
     pub fn new(array: &ArrayRef, shelf: Shelf) -> Self {
         let packed = match array.data_type() {
-            DataType::Utf8View => Coded::new(array, shelf).map(Self::Coded),
+            DataType::Utf8View => {
+                Coded::new(array, shelf).map(Self::Coded).or_else(|| Text::new(array).map(Self::Text))
+            }
             DataType::List(_) => {
                 let (item, offsets, items, nulls) = array.as_list().clone().into_parts();
                 Narrow::new(&items).map(|items| {
@@ -43,7 +47,10 @@ impl Packed {
 
     pub fn len(&self) -> usize {
         match self {
-            Self::Plain(rows) | Self::List { lists: rows, .. } | Self::Coded(Coded { codes: rows, .. }) => rows.len(),
+            Self::Plain(rows)
+            | Self::Text(Text(rows))
+            | Self::List { lists: rows, .. }
+            | Self::Coded(Coded { codes: rows, .. }) => rows.len(),
             Self::Narrow(narrow) => narrow.distances.len(),
         }
     }
@@ -51,7 +58,7 @@ impl Packed {
     /// The arrays that hold its memory.
     pub fn parts(&self) -> Vec<&ArrayRef> {
         match self {
-            Self::Plain(array) | Self::List { lists: array, .. } => vec![array],
+            Self::Plain(array) | Self::Text(Text(array)) | Self::List { lists: array, .. } => vec![array],
             Self::Narrow(narrow) => vec![&narrow.distances],
             Self::Coded(coded) => vec![&coded.values, &coded.codes],
         }
@@ -67,6 +74,7 @@ impl Packed {
                 let (_, offsets, distances, nulls) = picked(lists)?.as_list().clone().into_parts();
                 Arc::new(ListArray::try_new(Arc::clone(item), offsets, items.widen(&distances)?, nulls)?)
             }
+            Self::Text(text) => text.views(rows)?,
             Self::Coded(coded) => take(&coded.values, &picked(&coded.codes)?, None)?,
         })
     }
