@@ -27,6 +27,9 @@ pub trait Source {
 
     /// The matches, best first, and a note on what is missing from them.
     fn items(&mut self, lakelens: &Lakelens, search: &str) -> (&[Item], Option<String>);
+
+    /// Lets the list take in what has changed. It is not called while that would move a chosen item.
+    fn catch_up(&mut self, _: &Lakelens) {}
 }
 
 pub struct Picker<S> {
@@ -68,6 +71,9 @@ impl<S: Source> Dialog for Picker<S> {
             field.rect.bottom() + 3.0,
             egui::Stroke::new(1.0, colors.line),
         );
+        if self.chosen + down == 0 {
+            self.source.catch_up(cx.lakelens);
+        }
         let (items, note) = self.source.items(cx.lakelens, &self.search);
         self.is_entered = enter > 0 || (self.is_entered && !field.changed());
         self.chosen = if field.changed() {

@@ -104,7 +104,8 @@ impl Source for TableList {
 
 #[derive(Default)]
 pub struct HistoryList {
-    /// By the search and the history's revision.
+    revision: u64,
+    /// By the search and the revision.
     entries: Keyed<(String, u64), Vec<HistoryEntry>>,
     listed: Vec<Item>,
 }
@@ -113,9 +114,13 @@ impl Source for HistoryList {
     const PROMPT: &str = "Search history";
     const IS_CODE: bool = true;
 
+    fn catch_up(&mut self, lakelens: &Lakelens) {
+        self.revision = lakelens.history_revision();
+    }
+
     fn items(&mut self, lakelens: &Lakelens, search: &str) -> (&[Item], Option<String>) {
         let zone = lakelens.time_zone();
-        let entries = self.entries.get((search.into(), lakelens.history_revision()), |(search, _)| {
+        let entries = self.entries.get((search.into(), self.revision), |(search, _)| {
             self.listed.clear();
             lakelens.history(search.clone())
         });

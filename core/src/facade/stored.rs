@@ -64,7 +64,7 @@ impl Lakelens {
         self.background(move || History::open(&engine.home)?.search(&search))
     }
 
-    /// Changes when [`Self::history`] would answer anew. A run is stored only after it has shown its outcome.
+    /// Changes when this process changes the history. A run is stored only after it has shown its outcome.
     pub fn history_revision(&self) -> u64 {
         self.engine.history_revision.load(Acquire)
     }

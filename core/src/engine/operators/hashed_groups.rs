@@ -1,6 +1,6 @@
-//! The last step of a grouping, from the hashes that cut its slices.
+//! The last step of a grouping by text, from the hashes that cut its slices.
 //!
-//! DataFusion would hash each key again, copy it, and grow its table. Here a key is read only if another row has its hash.
+//! DataFusion would hash each text again and copy it. Here a text is read only if another row has its hash.
 
 use std::cmp::Ordering;
 
@@ -16,13 +16,15 @@ use crate::error::Result;
 
 pub(super) fn suits(last_step: &AggregateExec) -> bool {
     let (schema, keys) = (last_step.schema(), last_step.group_expr().expr().len());
+    let types = || schema.fields()[..keys].iter().map(|field| field.data_type());
     // Values of these types are in one group exactly if they sort as equal.
     let is_plain = |key: &DataType| {
         key.is_integer()
             || matches!(key, DataType::Utf8View | DataType::Boolean | DataType::Decimal128(..))
             || matches!(key, DataType::Date32 | DataType::Timestamp(..))
     };
-    schema.fields()[..keys].iter().all(|key| is_plain(key.data_type()))
+    types().all(is_plain)
+        && types().any(|key| key == &DataType::Utf8View)
         && last_step.aggr_expr().iter().all(|aggregate| aggregate.groups_accumulator_supported())
 }
 

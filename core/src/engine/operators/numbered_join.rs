@@ -79,7 +79,7 @@ pub(super) fn plan(stock: &HashJoinExec, build: &[RecordBatch], work: &Work) -> 
     Ok(Some(Arc::new(join.build()?.with_dynamic_filter_expr(unread)?)))
 }
 
-/// Counts the distinct keys of a join's table.
+/// Numbers the distinct keys of a join's table.
 struct Numbers {
     bounds: Vec<(i64, i64)>,
     by_packed_key: HashTable<(u64, u32)>,

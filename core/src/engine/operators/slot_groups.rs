@@ -20,6 +20,8 @@ use super::{Rows, Work, in_batches, rows};
 use crate::error::{Error, Result};
 use crate::runtime::{batch_bytes, compact};
 
+/// More seldom fit, and each text key takes over half a megabyte outside the budget.
+const MAX_KEYS: usize = 6;
 const MAX_SLOTS: u64 = 2 << 20;
 /// An array is not worth clearing for fewer rows than its slots over this.
 const SLOTS_PER_ROW: u64 = 128;
@@ -33,6 +35,7 @@ const SLOTS_PER_GROUP: usize = 64;
 pub(super) fn suits(first_step: &AggregateExec) -> bool {
     let (schema, keys) = (first_step.schema(), first_step.group_expr());
     keys.is_single()
+        && keys.expr().len() <= MAX_KEYS
         && schema.fields()[..keys.expr().len()].iter().all(|key| digits::takes(key.data_type()))
         && first_step.aggr_expr().iter().all(|aggregate| aggregate.groups_accumulator_supported())
 }

@@ -72,7 +72,7 @@ fn is_by_dictionary(encoding: Encoding) -> bool {
 fn suits(column: &ColumnChunkMetaData, data_type: &DataType, rows: i64) -> bool {
     let bytes = column.dictionary_page_offset().map(|start| column.data_page_offset().saturating_sub(start));
     let is_short = bytes.is_some_and(|bytes| bytes <= rows / ROWS_PER_BYTE);
-    column.page_encoding_stats_mask().is_some_and(|pages| pages.encodings().all(is_by_dictionary))
+    column.page_encoding_stats_mask().is_some_and(|pages| pages.encodings().map(is_by_dictionary).min() == Some(true))
         && (data_type == &DataType::Utf8View || (data_type.is_primitive() && is_short))
 }
 

@@ -20,10 +20,13 @@ impl Text {
     /// `None` if it would be no smaller, because the rows are short or share their bytes.
     pub fn new(array: &ArrayRef) -> Option<Self> {
         let texts = array.as_string_view();
-        let long = texts.views().iter().filter(|view| **view as u32 > MAX_INLINE_VIEW_LEN);
-        let are_apart = long.map(|view| ((view >> 64) as u64).rotate_left(32)).is_sorted_by(|a, b| a < b);
-        let is_long =
-            (texts.len() * MAX_INLINE_VIEW_LEN as usize..MAX_BYTES).contains(&texts.total_buffer_bytes_used());
+        // A null may have the view of another row.
+        let valid = texts.views().iter().enumerate().filter(|(row, _)| texts.is_valid(*row)).map(|(_, view)| *view);
+        let (long, mut bytes) = (valid.filter(|view| *view as u32 > MAX_INLINE_VIEW_LEN), 0);
+        let places =
+            long.inspect(|view| bytes += *view as u32 as usize).map(|view| ((view >> 64) as u64).rotate_left(32));
+        let are_apart = places.is_sorted_by(|a, b| a < b);
+        let is_long = ((texts.len() - texts.null_count()) * MAX_INLINE_VIEW_LEN as usize..MAX_BYTES).contains(&bytes);
         (are_apart && is_long).then(|| cast(array, &DataType::Utf8).ok().map(Self))?
     }
 
@@ -36,10 +39,14 @@ impl Text {
         })
     }
 
-    /// Rows that include all those that are `LIKE pattern`. `None` unless they are few.
+    /// Rows that include all those that are `LIKE pattern`. `None` unless they are few, and a test needs a search.
     pub fn candidates(&self, pattern: &str) -> Option<BooleanBuffer> {
+        let is_at_an_end = [pattern.strip_prefix('%'), pattern.strip_suffix('%'), Some(pattern)]
+            .into_iter()
+            .flatten()
+            .any(|rest| !rest.contains(['%', '_']));
         let part = pattern.split(['%', '_']).max_by_key(|part| part.len());
-        let finder = Finder::new(part.filter(|part| !part.is_empty() && !pattern.contains('\\'))?);
+        let finder = Finder::new(part.filter(|part| !part.is_empty() && !is_at_an_end && !pattern.contains('\\'))?);
         let texts: &StringArray = self.0.as_string();
         let (bytes, starts) = (texts.value_data(), texts.value_offsets());
         let (mut found, mut count, mut row) = (BooleanBufferBuilder::new(texts.len()), 0, 0);
