@@ -1,5 +1,6 @@
 //! Numbers as small distances from their lowest: integers, dates, times, decimals, and doubles with few decimals.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -62,7 +63,10 @@ impl Narrow {
             let distances = values.iter().map(|value| shorten(((*value).into() as i64).wrapping_sub(base)));
             Arc::new(PrimitiveArray::<N>::new(distances.collect::<Vec<_>>().into(), array.nulls().cloned()))
         }
-        let widened = |(low, high): (T, T), value: T| (low.min(value), high.max(value));
+        // `min` and `max` may become branches, which miss wherever values often equal a bound.
+        let widened = |(low, high): (T, T), value: T| {
+            (select_unpredictable(value < low, value, low), select_unpredictable(value > high, value, high))
+        };
         let (low, high) = match array.nulls() {
             None => values.iter().copied().fold((*values.first()?, values[0]), widened),
             Some(nulls) => {
