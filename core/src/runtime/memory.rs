@@ -15,6 +15,9 @@ use parking_lot::Mutex;
 
 use super::Meter;
 
+/// An operator that cannot spill gets this much even when the budget is used up.
+const MAX_TRIFLE_BYTES: usize = 1 << 20;
+
 /// 60% of the machine's or the container's memory.
 pub(crate) fn default_memory_limit() -> usize {
     const ASSUMED_TOTAL: u64 = 4 << 30;
@@ -139,6 +142,12 @@ impl MemoryPool for StatementPool {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
+        // Those that can spill may have filled the budget, which must not fail a `min` that holds one value.
+        let is_trifle = reservation.size() + additional <= (self.memory.limit / 64).min(MAX_TRIFLE_BYTES);
+        if is_trifle && !reservation.consumer().can_spill() {
+            self.grow(reservation, additional);
+            return Ok(());
+        }
         self.memory.operators.try_grow(reservation, additional).map_err(|_| {
             let (operator, limit) = (reservation.consumer().name(), ByteSize(self.memory.limit as u64));
             DataFusionError::ResourcesExhausted(format!(
@@ -263,6 +272,16 @@ mod tests {
         reservation.try_grow(1500).unwrap();
         assert_eq!((memory.cached::<u8>(&key(0)), memory.cached::<u8>(&key(1))), (None, Some(Arc::new(1))));
         assert!(reservation.try_grow(2000).unwrap_err().to_string().contains("memory limit of 2.9 KiB"));
+    }
+
+    #[test]
+    fn a_full_budget_still_grants_a_trifle_to_what_cannot_spill() {
+        let (memory, meter) = (Arc::new(Memory::new(6400)), Arc::default());
+        let pool: Arc<dyn MemoryPool> = Arc::new(StatementPool { memory, meter });
+        let slices = MemoryConsumer::new("slices").with_can_spill(true).register(&pool);
+        slices.try_grow(6400).unwrap();
+        let least = MemoryConsumer::new("min").register(&pool);
+        assert_eq!([60, 40, 1].map(|bytes| least.try_grow(bytes).is_ok()), [true, true, false]);
     }
 
     #[test]
