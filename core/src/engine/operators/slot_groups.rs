@@ -53,7 +53,8 @@ pub(super) fn states(
         step: first_step.clone(),
         groups: Groups::new(keys, room),
         accumulators: Vec::new(),
-        memory: work.reserve(super::aggregate::NAME, false),
+        // It gives up its groups when refused. Its share also keeps the slices above from filling the budget.
+        memory: work.reserve(super::aggregate::NAME, true),
         work,
     };
     let parts = stream::try_unfold(Some((table, input, otherwise)), async |state| {
